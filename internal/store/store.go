@@ -12,6 +12,7 @@ package store
 
 import (
 	"crypto/rand"
+	"errors"
 	"time"
 
 	v1 "github.com/limiter-operator/limiter/api/v1"
@@ -23,6 +24,10 @@ const Lease = 25 * time.Second
 
 // Forever is the wait of a check that no retry can pass.
 const Forever = 50 * 365 * 24 * time.Hour
+
+// ErrNotSent marks a failure of which it is certain that the store did nothing.
+// After any other, the call may have taken effect.
+var ErrNotSent = errors.New("not sent")
 
 // A Digest stands for a client, or anything else whose text must not be stored.
 type Digest [16]byte
@@ -45,16 +50,16 @@ type Limit struct {
 	Rule, Name string
 
 	Algorithm v1.Algorithm
-	// Window is zero with Calendar, and for Concurrency.
+	// Window is the longest day or month with Calendar, and zero for Concurrency.
 	Window   time.Duration
 	Calendar v1.Calendar
 
 	Shadow bool
 	// Reserves makes a request hold a reservation instead of charging at once.
 	Reserves bool
-	// Paces spaces requests evenly, by giving each a delay.
-	Paces   bool
-	Lockout LockoutTerms
+	// MaxDelay, if positive, spaces requests evenly by delaying each for up to this long.
+	MaxDelay time.Duration
+	Lockout  LockoutTerms
 }
 
 // Holds reports whether an admitted request must be settled when it ends.
@@ -81,8 +86,8 @@ type Check struct {
 	Requests, Capacity int64
 	// Cost is what the request uses. With 0, the check asks only about a lockout.
 	Cost int64
-	// MaxDelay is the longest delay that the request accepts from a limit that paces.
-	MaxDelay time.Duration
+	// CannotWait makes a limit that would delay the request answer Busy instead.
+	CannotWait bool
 }
 
 // A Verdict is one limit's view of a request.
@@ -94,7 +99,8 @@ const (
 	Allowed Verdict = iota
 	// Exceeded: the counter has none.
 	Exceeded
-	// Busy: holds take up the room, and may give it back at any moment.
+	// Busy: holds take up the room, and may give it back at any moment; or the
+	// request cannot wait for its turn.
 	Busy
 	// LockedOut: an earlier request locked the client out.
 	LockedOut
@@ -110,7 +116,7 @@ type Result struct {
 	// Reset is the time until Remaining grows, or 0 if that is not known or it cannot.
 	Reset time.Duration
 	// Wait is, for a refusal, the time until the same check can pass, as far as the
-	// counter and the lockout tell. For an allowed check that paces it is the delay.
+	// counter and the lockout tell. For an allowed check it is the delay.
 	Wait time.Duration
 	// Locked is the time until the client's lockout ends.
 	Locked time.Duration

@@ -1,0 +1,134 @@
+-- Runs a batch of operations, one in each further ARGV, and gives one string for each.
+-- encode.go writes the operations and reads the replies.
+local ALLOWED, EXCEEDED, BUSY, LOCKED_OUT, LOCKOUT_STARTED = 0, 1, 2, 3, 4
+local CONFIRM, RENEW = 1, 2
+
+local band = bit.band
+local SHADOW, HOLDS, RESERVES, PACES, CANNOT_WAIT, LOCKS_OUT = 1, 2, 4, 8, 16, 32
+
+-- Reads the check at byte `at` of an operation, whose keys start at KEYS[k].
+local function read_check(op, at, k)
+  local algorithm, calendar, flags, window, requests, capacity, cost
+  algorithm, calendar, flags, window, requests, capacity, cost, at = unpack_bytes('<BBBdddd', op, at)
+  local c = {
+    algorithm = algorithms[algorithm], key = KEYS[k], calendar = calendar, window = window,
+    requests = requests, capacity = capacity, cost = cost,
+    used = 0, since = 0, held = 0, verdict = ALLOWED, wait = 0, locked = 0,
+  }
+  k = k + 1
+  if flags == 0 then return c, at, k end
+
+  c.shadow, c.reserves, c.cannot_wait = band(flags, SHADOW) > 0, band(flags, RESERVES) > 0, band(flags, CANNOT_WAIT) > 0
+  if band(flags, HOLDS + LOCKS_OUT) > 0 then c.token, at = unpack_bytes('c12', op, at) end
+  if band(flags, HOLDS) > 0 then c.holds, k = KEYS[k], k + 1 end
+  if band(flags, PACES) > 0 then c.max_delay, at = unpack_bytes('<d', op, at) end
+  if band(flags, LOCKS_OUT) > 0 then
+    c.lock_for, c.lock_max, c.forget_after, c.label, at = unpack_bytes('<dddHc0', op, at)
+    c.lock, c.by_end, c.by_start, k = KEYS[k], KEYS[k + 1], KEYS[k + 2], k + 3
+  end
+  return c, at, k
+end
+
+-- Reads the counter and the holds. A reservation whose lease ran out within the
+-- last window is confirmed.
+local function load(c)
+  c.algorithm.load(c)
+  if not c.holds then return end
+  local lapsed
+  c.held, lapsed = ledger.sweep(c.holds, -1, now - c.window)
+  if lapsed > 0 then c.algorithm.charge(c, lapsed) end
+end
+
+local function hold(c)
+  ledger.add(c.holds, c.token, c.cost, now + LEASE, c.window)
+end
+
+local function judge(c)
+  local algorithm, cost = c.algorithm, c.cost
+  if c.lock then c.locked = lockout.load(c) end
+  if cost > c.capacity then
+    c.verdict, c.wait = EXCEEDED, FOREVER
+  elseif cost > 0 then
+    load(c)
+    local wait, delay = algorithm.wait(c, cost), 0
+    if c.max_delay then
+      delay = algorithm.wait(c, c.capacity)
+      wait = max(wait, delay - c.max_delay)
+    end
+    if wait > 0 then
+      c.verdict, c.wait = EXCEEDED, wait
+    elseif c.held > 0 and (cost + c.held > c.capacity or algorithm.wait(c, cost + c.held) > 0) then
+      c.verdict = BUSY
+    elseif delay > 0 then
+      if c.cannot_wait then c.verdict = BUSY else c.wait = delay end
+    end
+  end
+  if not c.lock then return end
+  if c.locked > 0 then
+    c.wait = max(c.verdict == EXCEEDED and c.wait or 0, c.locked)
+    c.verdict = LOCKED_OUT
+  elseif c.verdict == EXCEEDED or c.verdict == BUSY and c.holds and not c.reserves then
+    c.verdict, c.locked = LOCKOUT_STARTED, lockout.start(c)
+    c.wait = max(c.wait, c.locked)
+  end
+end
+
+-- Charges the check if the request was admitted, and gives its result.
+local function conclude(c, admitted)
+  local algorithm, remaining, reset = c.algorithm, 0, 0
+  if c.cost > 0 and c.cost <= c.capacity then
+    if admitted and c.holds then
+      hold(c)
+      c.held = c.held + c.cost
+    elseif admitted then
+      algorithm.charge(c, c.cost)
+    end
+    remaining = max(0, c.capacity - c.held - algorithm.used(c))
+    if remaining + c.held < c.capacity then reset = algorithm.wait(c, remaining + c.held + 1) end
+  end
+  return pack('<Bdddd', c.verdict, remaining, reset, c.wait, c.locked)
+end
+
+local function decide(op, at, k)
+  local checks, enforced, shadow = {}, true, true
+  while at <= #op do
+    local c
+    c, at, k = read_check(op, at, k)
+    judge(c)
+    if c.verdict ~= ALLOWED then
+      shadow = false
+      if not c.shadow then enforced = false end
+    end
+    checks[#checks + 1] = c
+  end
+  local reply = '+'
+  for i = 1, #checks do
+    local c = checks[i]
+    reply = reply .. conclude(c, shadow or enforced and not c.shadow)
+  end
+  return reply
+end
+
+local function settle(op, at, k)
+  while at <= #op do
+    local action, c = op:byte(at), nil
+    c, at, k = read_check(op, at + 1, k)
+    load(c)
+    if action == RENEW then
+      if ledger.has(c.holds, c.token, c.cost) then hold(c) end
+    elseif ledger.remove(c.holds, c.token, c.cost) and action == CONFIRM then
+      c.algorithm.charge(c, c.cost)
+    end
+  end
+  return '+'
+end
+
+local operations, replies, k = {decide, settle}, {}, 1
+for i = 2, #ARGV do
+  local kind, keys, at = unpack_bytes('<BI4', ARGV[i])
+  -- A script does not roll back, so one operation's error must not end the batch.
+  local ok, reply = pcall(operations[kind], ARGV[i], at, k)
+  if not ok then reply = '-' .. (type(reply) == 'table' and reply.err or reply) end
+  replies[i - 1], k = reply, k + keys
+end
+return replies
