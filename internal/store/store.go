@@ -77,9 +77,11 @@ type LockoutTerms struct {
 
 // A Check asks one limit about one client.
 type Check struct {
-	Limit  *Limit
-	Client Digest
-	// Label is how a lockout shows the client. It holds nothing secret.
+	Limit *Limit
+	// Client names the counter, and Subject the lockout. They differ where one client
+	// has a counter for each endpoint, and is locked out of all of them.
+	Client, Subject Digest
+	// Label is how a lockout shows its subject. It holds nothing secret.
 	Label string
 	// Requests is the allowance for a window, and Capacity the most that can be used at
 	// once: a bucket's burst, otherwise Requests. Both are 0 or both are positive.

@@ -69,7 +69,7 @@ func (op *operation) addCheck(c *store.Check, token store.Token) {
 		terms := l.Lockout
 		op.arg = appendNumbers(op.arg, terms.Duration.Microseconds(), terms.Max.Microseconds(), terms.ForgetAfter.Microseconds())
 		op.arg = append(binary.LittleEndian.AppendUint16(op.arg, uint16(len(c.Label))), c.Label...)
-		op.addKey(op.space.appendClientKey(op.names, kindLockout, l, c.Client))
+		op.addKey(op.space.appendClientKey(op.names, kindLockout, l, c.Subject))
 		op.addKey(op.space.appendLimitKey(op.names, kindByEnd, l))
 		op.addKey(op.space.appendLimitKey(op.names, kindByStart, l))
 	}

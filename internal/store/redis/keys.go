@@ -45,9 +45,11 @@ func (k keyspace) appendClientKey(b []byte, kind byte, l *store.Limit, client st
 	return digestText.AppendEncode(append(k.appendLimitKey(b, kind, l), ':'), client[:])
 }
 
-// entryKey is the key of the client that an entry of a lockout index names.
-func (k keyspace) entryKey(kind byte, l *store.Limit, entry string) []byte {
-	return append(append(k.appendLimitKey(nil, kind, l), ':'), entry[len(entry)-digestLength:]...)
+// entryKeys are the keys of the record and the counter that an entry of a lockout index names.
+func (k keyspace) entryKeys(l *store.Limit, entry string) (record, counter []byte) {
+	record = append(append(k.appendLimitKey(nil, kindLockout, l), ':'), entry[idLength:][:digestLength]...)
+	counter = append(append(k.appendLimitKey(nil, kindCounter, l), ':'), entry[len(entry)-digestLength:]...)
+	return record, counter
 }
 
 func (k keyspace) indexKeys(l *store.Limit) [][]byte {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,10 @@ import (
 
 // idLength is that of a lockout's id, with which its index entry begins.
 const idLength = 16
+
+// wellFormed guards the manager, which serves all namespaces, against an index entry
+// that one namespace's Redis user wrote by hand.
+func wellFormed(entry string) bool { return len(entry) >= idLength+digestLength }
 
 // Lockouts counts the lockouts in force for some limits, and lists the newest.
 func (c *Client) Lockouts(ctx context.Context, namespace string, limits []*store.Limit, newest int) (store.Lockouts, error) {
@@ -48,7 +51,9 @@ func (c *Client) Lockouts(ctx context.Context, namespace string, limits []*store
 			found.NextEnd = nextEnd
 		}
 		for _, row := range reply[1 : 1+entries] {
-			all = append(all, listed{l, number(row, 0), row[8:]})
+			if wellFormed(row[8:]) {
+				all = append(all, listed{l, number(row, 0), row[8:]})
+			}
 		}
 		reply = reply[1+entries:]
 	}
@@ -59,7 +64,8 @@ func (c *Client) Lockouts(ctx context.Context, namespace string, limits []*store
 
 	names := make([]string, len(all))
 	for i, e := range all {
-		names[i] = string(space.entryKey(kindLockout, e.limit, e.entry))
+		record, _ := space.entryKeys(e.limit, e.entry)
+		names[i] = string(record)
 	}
 	records, err := c.redis.MGet(ctx, names...).Result()
 	if err != nil {
@@ -126,12 +132,9 @@ func (c *Client) unlock(ctx context.Context, space keyspace, limits []*store.Lim
 			var entries [][]byte
 			for pair := range slices.Chunk(page, 2) {
 				entry := pair[0]
-				if len(entry) != idLength+digestLength {
-					return errors.New("the index of lockouts holds an entry that Limiter did not write")
-				}
-				if wanted(entry[:idLength]) {
-					entries = append(entries, []byte(entry))
-					keys = append(keys, space.entryKey(kindLockout, l, entry), space.entryKey(kindCounter, l, entry))
+				if wellFormed(entry) && wanted(entry[:idLength]) {
+					record, counter := space.entryKeys(l, entry)
+					keys, entries = append(keys, record, counter), append(entries, []byte(entry))
 				}
 			}
 			if len(entries) == 0 {

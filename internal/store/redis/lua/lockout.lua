@@ -1,6 +1,6 @@
 -- A lockout is a record for each client, and an entry in two sorted sets of its limit:
 -- one by end, for the count and the sweep, and one by start, for the newest. An entry
--- is the lockout's id followed by the client's digest.
+-- is the lockout's id, the digest in its record's key and, if it differs, that in its counter's.
 local lockout = {}
 
 local RECORD = '<dddI4' -- start, end, end of its strikes, strikes; then id and label
@@ -23,7 +23,8 @@ function lockout.start(c)
   local id = redis.sha1hex(c.token .. c.lock):sub(1, 16)
   call('SET', c.lock, pack(RECORD, now, ends, forgotten, c.strikes + 1) .. id .. c.label, 'PXAT', expiry(forgotten))
 
-  local member = id .. c.lock:sub(-22)
+  local subject, client = c.lock:sub(-22), c.key:sub(-22)
+  local member = id .. subject .. (client == subject and '' or client)
   call('ZADD', c.by_end, int(ends), member)
   call('ZADD', c.by_start, int(now), member)
   -- Each new entry clears several old ones, so the sets follow the number in force.

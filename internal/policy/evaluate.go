@@ -1,0 +1,223 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+
+	"cel.dev/cel-go/common/types/ref"
+
+	"github.com/limiter-operator/limiter/internal/request"
+	"github.com/limiter-operator/limiter/internal/store"
+)
+
+// A Verifier gives the claims of a good token as JSON, and nil for any other.
+type Verifier interface{ Verify(token string) []byte }
+
+// A Plan is what some policies ask of one request.
+type Plan struct {
+	// Checks go to the store. Limits holds the limit of each.
+	Checks []store.Check
+	Limits []*Limit
+	// Rejection is set if the request cannot be counted, and must not pass.
+	Rejection *Rejection
+	// ExpressionErrors counts the expressions that failed to evaluate.
+	ExpressionErrors int
+
+	guarded    []guarded
+	evaluation evaluation
+}
+
+// Reset empties the plan for another use, keeping its memory.
+func (p *Plan) Reset() {
+	clear(p.Checks)
+	clear(p.guarded)
+	*p = Plan{Checks: p.Checks[:0], Limits: p.Limits[:0], guarded: p.guarded[:0], evaluation: evaluation{scratch: p.evaluation.scratch}}
+}
+
+// A Rejection says which part of a request cannot be used, in words for its client.
+type Rejection struct {
+	Policy *Policy
+	What   string
+	// Err is ErrMissing, an error of package request, or one of Request.ReadBody.
+	Err error
+}
+
+func (r *Rejection) Error() string { return r.What + " " + r.Err.Error() }
+
+// An evaluation is one policy's look at one request.
+//
+// Servers read some requests differently, so it goes through every reading: each of
+// the request's paths and, where a name is given twice, its first value and its last.
+// The limits of all readings apply.
+type evaluation struct {
+	policy   *Policy
+	request  *request.Request
+	verifier Verifier
+	plan     *Plan
+
+	// The current reading.
+	path request.Path
+	last bool
+	// twofold is set once something has depended on last.
+	twofold bool
+
+	// matched selected the current rule, and own is the current limit's own match.
+	matched, own *match
+	// rejection is the first since it was last taken.
+	rejection *Rejection
+
+	address   netip.Addr
+	claims    *request.Node
+	variables map[variableName]ref.Val
+	scratch   digester
+}
+
+// Evaluate adds what the policy asks of a request to a plan. The verifier may be nil
+// if the policy has no JWT.
+func (p *Policy) Evaluate(r *request.Request, verifier Verifier, plan *Plan) {
+	e := &plan.evaluation
+	*e = evaluation{policy: p, request: r, verifier: verifier, plan: plan, scratch: e.scratch}
+	if len(p.exempt) > 0 {
+		exempt := true
+		e.eachReading(func() { exempt = exempt && e.first(p.exempt) != nil })
+		// What cannot be read earns no exemption, which is all that it could have earned here.
+		if e.rejection = nil; exempt {
+			return
+		}
+	}
+	e.eachReading(e.applyRules)
+	if len(p.policyWide) > 0 {
+		e.eachReading(e.askForLockouts)
+	}
+}
+
+func (e *evaluation) eachReading(read func()) {
+	for _, e.path = range e.request.Paths() {
+		e.last = false
+		if read(); e.twofold {
+			e.last = true
+			read()
+		}
+	}
+}
+
+func (e *evaluation) reject(what string, err error) {
+	if e.rejection == nil {
+		e.rejection = &Rejection{e.policy, what, err}
+	}
+}
+
+// enforceRejection hands any rejection to the plan, unless it arose in the shadow.
+func (e *evaluation) enforceRejection(shadow bool) {
+	if e.rejection != nil && !shadow && e.plan.Rejection == nil {
+		e.plan.Rejection = e.rejection
+	}
+	e.rejection = nil
+}
+
+// selectRule gives the match of the most specific rule. If an expression cannot read the
+// request, it is not known whether its rule applies, so the request is rejected; but not
+// for a rule that could refuse nothing anyway.
+func (e *evaluation) selectRule(ms matches, binds func(*rule) bool) *match {
+	e.matched, e.own = nil, nil
+	for _, m := range ms {
+		if !m.matches(e.path.Lower) {
+			continue
+		}
+		holds := e.holds(m)
+		if e.rejection != nil {
+			e.enforceRejection(!binds(m.rule))
+		}
+		if holds {
+			return m
+		}
+	}
+	return nil
+}
+
+func (r *rule) enforcesLimits() bool {
+	return slices.ContainsFunc(r.limits, func(l *Limit) bool { return !l.Shadow })
+}
+
+func (e *evaluation) applyRules() {
+	e.matched = nil
+	for _, l := range e.policy.everywhere {
+		e.apply(l)
+	}
+	if e.matched = e.selectRule(e.policy.limitRules, (*rule).enforcesLimits); e.matched != nil {
+		for _, l := range e.matched.rule.limits {
+			e.apply(l)
+		}
+	}
+	if len(e.policy.idempotencyRules) > 0 {
+		e.selectIdempotency()
+	}
+}
+
+func (e *evaluation) apply(l *Limit) {
+	defer e.enforceRejection(l.Shadow)
+	if e.own = nil; len(l.match) > 0 {
+		if e.own = e.first(l.match); e.own == nil {
+			return
+		}
+	}
+	allowance := e.allowance(l)
+	if allowance.unlimited {
+		return
+	}
+	client, ok := e.identify(l.key, l.ID, forCounter, l.LocksOut())
+	if !ok {
+		return
+	}
+	subject := client
+	if l.policyWide {
+		if subject, ok = e.identify(l.key, l.ID, forPolicyLockout, true); !ok {
+			subject = client
+		}
+	}
+	check := store.Check{
+		Limit: &l.Limit, Client: client.digest, Subject: subject.digest, Label: subject.label,
+		Requests: allowance.requests, Capacity: allowance.capacity, Cost: l.cost,
+	}
+	if l.costOf != nil {
+		check.Cost = e.amount(l.costOf)
+	}
+	e.plan.add(l, check)
+}
+
+func (e *evaluation) allowance(l *Limit) allowance {
+	for _, o := range l.overrides {
+		if e.isTrue(o.when) {
+			return o.allowance
+		}
+	}
+	return l.allowance
+}
+
+// add enters a check. Two readings that meet at one counter charge it once, on the stricter terms.
+func (p *Plan) add(l *Limit, check store.Check) {
+	for i := range p.Checks {
+		if c := &p.Checks[i]; c.Limit == check.Limit && c.Client == check.Client {
+			c.Requests, c.Capacity, c.Cost = min(c.Requests, check.Requests), min(c.Capacity, check.Capacity), max(c.Cost, check.Cost)
+			return
+		}
+	}
+	p.Checks, p.Limits = append(p.Checks, check), append(p.Limits, l)
+}
+
+// askForLockouts adds a check without a cost for each policy-wide lockout that the
+// request's own limits do not ask about already.
+func (e *evaluation) askForLockouts() {
+	e.matched, e.own = nil, nil
+	for _, l := range e.policy.policyWide {
+		subject, ok := e.identify(l.key, l.ID, forPolicyLockout, false)
+		e.enforceRejection(l.Shadow)
+		if !ok || slices.ContainsFunc(e.plan.Checks, func(c store.Check) bool { return c.Limit == &l.Limit && c.Subject == subject.digest }) {
+			continue
+		}
+		unlimited := slices.ContainsFunc(l.overrides, func(o override) bool { return o.unlimited }) && e.allowance(l).unlimited
+		if e.rejection = nil; !unlimited {
+			e.plan.add(l, store.Check{Limit: &l.Limit, Client: subject.digest, Subject: subject.digest})
+		}
+	}
+}
