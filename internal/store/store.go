@@ -92,6 +92,10 @@ type Check struct {
 	CannotWait bool
 }
 
+// TooCostly reports whether the request asks for more than the limit can ever hold.
+// That starts no lockout, unless the limit allows no request at all.
+func (c *Check) TooCostly() bool { return c.Capacity > 0 && c.Cost > c.Capacity }
+
 // A Verdict is one limit's view of a request.
 type Verdict uint8
 

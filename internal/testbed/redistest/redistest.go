@@ -98,3 +98,16 @@ func (s *Server) Restart() {
 		s.tb.Fatal("redis-server does not start again")
 	}
 }
+
+// RequireEveryKeyExpires fails the test for each key without an expiry.
+func (s *Server) RequireEveryKeyExpires() {
+	s.tb.Helper()
+	const script = `local lasting = {}
+		for _, key in ipairs(redis.call('KEYS', '*')) do
+			if redis.call('PTTL', key) == -1 then lasting[#lasting + 1] = key end
+		end
+		return lasting`
+	if lasting, err := s.Client.Eval(context.Background(), script, nil).StringSlice(); err != nil || len(lasting) > 0 {
+		s.tb.Errorf("keys that never expire: %q, %v", lasting, err)
+	}
+}

@@ -67,6 +67,8 @@ local function judge(c)
   if c.locked > 0 then
     c.wait = max(c.verdict == EXCEEDED and c.wait or 0, c.locked)
     c.verdict = LOCKED_OUT
+  elseif cost > c.capacity and c.capacity > 0 then
+    return -- too costly: no sign of a client that comes too often
   elseif c.verdict == EXCEEDED or c.verdict == BUSY and c.holds and not c.reserves then
     c.verdict, c.locked = LOCKOUT_STARTED, lockout.start(c)
     c.wait = max(c.wait, c.locked)

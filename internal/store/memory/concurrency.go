@@ -1,0 +1,9 @@
+package memory
+
+// concurrency has no counter, since slots are holds.
+type concurrency struct{}
+
+func (concurrency) load(*check)                  {}
+func (concurrency) used(*check) float64          { return 0 }
+func (concurrency) wait(*check, float64) float64 { return 0 }
+func (concurrency) charge(*check, float64)       {}

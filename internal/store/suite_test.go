@@ -1,0 +1,143 @@
+package store_test
+
+import (
+	"crypto/rand"
+	"flag"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	v1 "github.com/limiter-operator/limiter/api/v1"
+	"github.com/limiter-operator/limiter/internal/store"
+	"github.com/limiter-operator/limiter/internal/store/memory"
+	"github.com/limiter-operator/limiter/internal/store/redis"
+	"github.com/limiter-operator/limiter/internal/testbed/redistest"
+)
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1")
+	os.Exit(m.Run())
+}
+
+var rateAlgorithms = []v1.Algorithm{v1.SlidingWindow, v1.SlidingWindowCounter, v1.FixedWindow, v1.TokenBucket, v1.LeakyBucket, v1.GCRA}
+
+type anyStore interface {
+	Decide([]store.Check, store.Token, []store.Result) error
+	Settle([]store.Settlement) error
+	Claim([]store.Claim, store.Token) (store.ClaimResult, error)
+	Complete(store.Completion) error
+}
+
+// A clock starts far ahead, so that Redis expires no key while a test runs.
+type clock struct{ micro atomic.Int64 }
+
+func newClock() *clock {
+	c := new(clock)
+	c.set(time.Date(2100, time.January, 15, 10, 0, 0, 0, time.UTC))
+	return c
+}
+
+func (c *clock) now() time.Time          { return time.UnixMicro(c.micro.Load()).UTC() }
+func (c *clock) set(t time.Time)         { c.micro.Store(t.UnixMicro()) }
+func (c *clock) advance(d time.Duration) { c.micro.Add(d.Microseconds()) }
+
+func openRedis(t *testing.T, server *redistest.Server, c *clock) (*redis.Client, *redis.Store) {
+	t.Helper()
+	client, err := redis.Open(store.Settings{URL: server.URL, Timeout: time.Minute})
+	if err != nil {
+		t.Fatal(err)
+	}
+	client.UseClock(c.now)
+	s := client.Store("shop", redis.Hooks{})
+	t.Cleanup(func() {
+		s.Close()
+		_ = client.Close()
+	})
+	return client, s
+}
+
+// A bench is one store under test.
+type bench struct {
+	*testing.T
+	*clock
+	store anyStore
+}
+
+// inBothStores runs a test against each store, and then checks that every Redis key expires.
+func inBothStores(t *testing.T, test func(b *bench)) {
+	t.Helper()
+	t.Run("memory", func(t *testing.T) {
+		c := newClock()
+		test(&bench{t, c, memory.New(memory.Options{Clock: c.now})})
+	})
+	t.Run("redis", func(t *testing.T) {
+		c, server := newClock(), redistest.Start(t)
+		_, s := openRedis(t, server, c)
+		test(&bench{t, c, s})
+		server.RequireEveryKeyExpires()
+	})
+}
+
+// A client asks one limit again and again.
+type client struct {
+	*bench
+	store.Check
+}
+
+func randomDigest() (d store.Digest) {
+	_, _ = rand.Read(d[:])
+	return d
+}
+
+func newCheck(algorithm v1.Algorithm, requests int64, per time.Duration) store.Check {
+	who := randomDigest()
+	return store.Check{
+		Limit:  &store.Limit{ID: randomDigest(), Name: "test", Algorithm: algorithm, Window: per},
+		Client: who, Subject: who, Label: "alice", Requests: requests, Capacity: requests, Cost: 1,
+	}
+}
+
+func (b *bench) limit(algorithm v1.Algorithm, requests int64, per time.Duration) *client {
+	return &client{b, newCheck(algorithm, requests, per)}
+}
+
+func (c *client) lockout(first, longest, forgetAfter time.Duration) *client {
+	c.Limit.Lockout = store.LockoutTerms{Duration: first, Max: longest, ForgetAfter: forgetAfter}
+	return c
+}
+
+func (b *bench) ask(checks ...store.Check) (store.Token, []store.Result) {
+	b.Helper()
+	token, results := store.NewToken(), make([]store.Result, len(checks))
+	if err := b.store.Decide(checks, token, results); err != nil {
+		b.Fatal(err)
+	}
+	return token, results
+}
+
+// allows gives the token of the last request.
+func (c *client) allows(n int) (token store.Token) {
+	c.Helper()
+	for i := range n {
+		var results []store.Result
+		if token, results = c.ask(c.Check); results[0].Verdict != store.Allowed {
+			c.Fatalf("%s: request %d of %d got %+v", c.Limit.Algorithm, i+1, n, results[0])
+		}
+	}
+	return token
+}
+
+func (c *client) answers(verdict store.Verdict, wait time.Duration) {
+	c.Helper()
+	if _, results := c.ask(c.Check); results[0].Verdict != verdict || results[0].Wait != wait {
+		c.Fatalf("%s: got %+v, want verdict %d and wait %v", c.Limit.Algorithm, results[0], verdict, wait)
+	}
+}
+
+func (c *client) settle(token store.Token, action store.Action) {
+	c.Helper()
+	if err := c.store.Settle([]store.Settlement{{Check: c.Check, Token: token, Action: action}}); err != nil {
+		c.Fatal(err)
+	}
+}
