@@ -101,10 +101,17 @@ func parseAddress(text string) (netip.Addr, bool) {
 	text = strings.Trim(text, `"`)
 	if inner, ok := strings.CutPrefix(text, "["); ok {
 		text, _, _ = strings.Cut(inner, "]")
-	} else if colons := strings.Count(text, ":"); colons == 1 || colons == 8 && !strings.Contains(text, "::") {
-		// CloudFront writes a full IPv6 address and its port without brackets.
+	} else if endsInPort(text) {
 		text = text[:strings.LastIndexByte(text, ':')]
 	}
 	addr, err := netip.ParseAddr(text)
 	return plain(addr), err == nil
+}
+
+// endsInPort also finds the port that CloudFront writes after an IPv6 address without
+// brackets, wherever that cannot be the address's last group.
+func endsInPort(text string) bool {
+	colons, last := strings.Count(text, ":"), text[strings.LastIndexByte(text, ':')+1:]
+	return colons == 1 || colons == 8 && !strings.Contains(text, "::") ||
+		colons > 1 && len(last) == 5 && strings.Trim(last, "0123456789") == ""
 }

@@ -4,11 +4,10 @@ import (
 	"bytes"
 	"compress/gzip"
 	"compress/zlib"
+	"crypto/sha256"
 	"errors"
 	"io"
-	"mime"
-	"mime/multipart"
-	"slices"
+	"regexp"
 	"strings"
 )
 
@@ -22,6 +21,21 @@ func (r *Request) Body() ([]byte, error) {
 	}
 	r.bodyRead = true
 	return r.body, r.bodyErr
+}
+
+// BodySum gives the SHA-256 digest of the body as it was sent.
+func (r *Request) BodySum() ([sha256.Size]byte, error) {
+	body, err := r.Body()
+	if err == nil && !r.summed {
+		r.bodySum, r.summed = sha256.Sum256(body), true
+	}
+	return r.bodySum, err
+}
+
+// IsUpload reports whether the body is declared as neither JSON nor a URL-encoded form.
+func (r *Request) IsUpload() bool {
+	t, err := r.contentType()
+	return err == nil && !t.isJSON() && !t.isForm()
 }
 
 // Documents gives every reading of the body: as JSON, as a form, both or neither.
@@ -40,7 +54,10 @@ func (r *Request) BodyField(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var s sole
+	s, known := r.fields[path]
+	if known {
+		return s.result()
+	}
 	for _, document := range documents {
 		switch {
 		case document.form != "":
@@ -55,7 +72,11 @@ func (r *Request) BodyField(path string) (string, error) {
 		}
 	}
 	// Servlets, Rails, PHP and Go mix the query into a request's fields.
-	s.addFields(r.Query, path)
+	s.addQuery(r.Query, path)
+	if r.fields == nil {
+		r.fields = map[string]sole{}
+	}
+	r.fields[path] = s
 	return s.result()
 }
 
@@ -64,48 +85,69 @@ func (r *Request) parseBody() ([]*Node, error) {
 	if err != nil || len(body) == 0 {
 		return nil, err
 	}
-	contentType, err := r.HeaderValue("Content-Type")
+	t, err := r.contentType()
 	if err != nil {
-		return nil, ErrMalformed
+		return nil, err
 	}
-	// Servers accept parameters that the mime package does not, so the type is cut by hand.
-	mediaType := strings.ToLower(contentType[:strings.IndexAny(contentType+";", ";, ")])
-	_, params, _ := mime.ParseMediaType(contentType)
-	if !slices.Contains([]string{"", "utf-8", "utf8", "us-ascii", "iso-8859-1", "windows-1252"}, strings.ToLower(params["charset"])) {
-		return nil, ErrMalformed
+	documents, err := jsonDocuments(bytes.TrimPrefix(body, []byte("\ufeff")), t)
+	if err != nil {
+		return nil, err
 	}
-	if strings.HasPrefix(mediaType, "multipart/") {
-		form, err := parseMultipart(body, params["boundary"])
-		return []*Node{form}, err
+	var form *Node
+	switch {
+	case t.isMultipart():
+		form, err = parseMultipart(body, t.boundary)
+	case t.isForm() && (documents == nil || bytes.ContainsAny(body, "&;") && bytes.Contains(body, []byte("="))):
+		// curl calls JSON a form, but then only what follows a separator can name a field.
+		form, err = parseForm(string(body))
 	}
-
-	var documents []*Node
-	isForm := mediaType == "application/x-www-form-urlencoded" || mediaType == ""
-	if text := bytes.TrimPrefix(body, []byte("\ufeff")); strings.HasSuffix(mediaType, "json") || looksLikeJSON(text) {
-		document, err := ParseJSON(text)
-		if err != nil {
-			return nil, err
-		}
-		documents = append(documents, document)
-		isForm = isForm && bytes.Contains(body, []byte("="))
+	if err != nil {
+		return nil, err
 	}
-	if isForm {
-		form, err := parseForm(string(body))
-		if err != nil {
-			return nil, err
-		}
+	if form != nil {
 		documents = append(documents, form)
+	}
+	if len(documents) > 0 && t.foreignCharset {
+		return nil, ErrMalformed
 	}
 	return documents, nil
 }
 
-// looksLikeJSON also holds for UTF-16 and UTF-32, which Jackson and Python detect.
-// Such a body then fails to parse, and so is not taken for one without fields.
-func looksLikeJSON(text []byte) bool {
-	text = bytes.TrimLeft(text, " \t\r\n\x00")
-	text = bytes.TrimPrefix(bytes.TrimPrefix(text, []byte("\xff\xfe")), []byte("\xfe\xff"))
-	text = bytes.TrimLeft(text, " \t\r\n\x00")
-	return len(text) > 0 && (text[0] == '{' || text[0] == '[')
+// jsonDocuments reads a body that is declared as JSON, or looks like it. Other files
+// begin with a bracket too, so one that only does that need not parse.
+func jsonDocuments(text []byte, t contentType) ([]*Node, error) {
+	start := significantStart(text)
+	required := t.isJSON() || objectStart.Match(start)
+	if !required && !bytes.HasPrefix(start, []byte("[")) {
+		return nil, nil
+	}
+	documents, err := parseJSON(text, t.isJSONStream())
+	if !required && errors.Is(err, ErrMalformed) {
+		return nil, nil
+	}
+	return documents, err
+}
+
+// objectStart also fits what lenient parsers take: single quotes, comments and bare names.
+var objectStart = regexp.MustCompile(`^\[*\{(["'}]|/[*/]|\w+:)`)
+
+// significantStart gives the first characters that are not space, also of UTF-16 and UTF-32,
+// which Jackson and Python detect. Such a body then fails to parse, and so is not taken
+// for one without fields.
+func significantStart(text []byte) []byte {
+	const enough = 128
+	// No encoding begins like this, but a short gRPC message does.
+	if bytes.HasPrefix(text, []byte{0, 0, 0, 0}) {
+		return nil
+	}
+	var start []byte
+	for i := 0; i < len(text) && len(start) < enough; i++ {
+		byteOrderMark := i < 4 && text[i] >= 0xfe
+		if !byteOrderMark && strings.IndexByte(" \t\r\n\x00", text[i]) < 0 {
+			start = append(start, text[i])
+		}
+	}
+	return start
 }
 
 func (r *Request) decodedBody() ([]byte, error) {
@@ -115,7 +157,7 @@ func (r *Request) decodedBody() ([]byte, error) {
 	}
 	var decoder io.Reader
 	switch strings.ToLower(strings.Join(r.Header["Content-Encoding"], ",")) {
-	case "", "identity":
+	case "", "identity", "utf-8": // some clients take the header for the charset
 		return body, nil
 	case "gzip", "x-gzip":
 		decoder, err = gzip.NewReader(bytes.NewReader(body))
@@ -145,32 +187,4 @@ func parseForm(text string) (*Node, error) {
 		form.Children = append(form.Children, Node{Kind: String, Name: p.Name, Text: p.Value})
 	}
 	return form, nil
-}
-
-// parseMultipart reads files, and fields in an encoding of their own, as Null.
-func parseMultipart(body []byte, boundary string) (*Node, error) {
-	form := &Node{Kind: Object, multipart: true}
-	for parts := multipart.NewReader(bytes.NewReader(body), boundary); len(form.Children) < MaxValues; {
-		part, err := parts.NextRawPart()
-		// A wrapped EOF is a body that ends too early.
-		if errors.Is(err, io.EOF) && errors.Unwrap(err) == nil {
-			return form, nil
-		}
-		if err != nil || part.FormName() == "" {
-			return nil, ErrMalformed
-		}
-		field := Node{Name: part.FormName()}
-		encoding := strings.ToLower(part.Header.Get("Content-Transfer-Encoding"))
-		if part.FileName() == "" && encoding != "base64" && encoding != "quoted-printable" {
-			text, err := io.ReadAll(part)
-			if err != nil {
-				return nil, ErrMalformed
-			}
-			if !bytes.Contains(text, []byte{0}) {
-				field.Kind, field.Text = String, asText(string(text))
-			}
-		}
-		form.Children = append(form.Children, field)
-	}
-	return nil, ErrTooLarge
 }

@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"io"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // Bounds on a parsed body. A tree takes far more memory than its text.
@@ -44,18 +44,34 @@ type Node struct {
 
 // ParseJSON reads one JSON value, within MaxValues and MaxDepth.
 func ParseJSON(text []byte) (*Node, error) {
+	values, err := parseJSON(text, false)
+	if err != nil {
+		return nil, err
+	}
+	return values[0], nil
+}
+
+// parseJSON reads one value or, for a stream, at least one.
+func parseJSON(text []byte, stream bool) ([]*Node, error) {
+	if !utf8.Valid(text) {
+		text = []byte(asText(string(text)))
+	}
 	p := jsonParser{decoder: json.NewDecoder(bytes.NewReader(text))}
 	p.decoder.UseNumber()
-	var root Node
-	if err := p.parse(&root, 0); errors.Is(err, ErrTooLarge) {
-		return nil, err
-	} else if err != nil {
+	var values []*Node
+	for len(values) == 0 || stream && p.decoder.More() {
+		root := new(Node)
+		if err := p.parse(root, 0); errors.Is(err, ErrTooLarge) {
+			return nil, err
+		} else if err != nil {
+			return nil, ErrMalformed
+		}
+		values = append(values, root)
+	}
+	if len(bytes.Trim(text[p.decoder.InputOffset():], " \t\r\n")) > 0 {
 		return nil, ErrMalformed
 	}
-	if _, err := p.decoder.Token(); !errors.Is(err, io.EOF) {
-		return nil, ErrMalformed
-	}
-	return &root, nil
+	return values, nil
 }
 
 type jsonParser struct {

@@ -14,8 +14,8 @@ type Path struct {
 // String gives the normalised path.
 func (p Path) String() string { return "/" + strings.Join(p.Lower, "/") }
 
-// Paths gives every reading of the path: one, unless it has dot segments, or slashes
-// that are encoded or backward. The first is the most common among servers.
+// Paths gives every reading of the path: one, unless it has dot segments, a fragment,
+// or separators that are encoded or backward. The first is the most common.
 func (r *Request) Paths() []Path {
 	if len(r.paths) > 0 {
 		return r.paths
@@ -29,7 +29,12 @@ func (r *Request) Paths() []Path {
 		r.paths = append(r.paths, Path{r.segments, r.segments})
 		return r.paths
 	}
-	for _, parts := range splits(r.Path) {
+	all := splits(r.Path)
+	// No browser sends a fragment, but nginx and Node drop one where others keep it.
+	if path, _, ok := strings.Cut(r.Path, "#"); ok {
+		all = append(splits(path), all...)
+	}
+	for _, parts := range all {
 		for _, dots := range []dotRule{cleanDots, rfcDots, literalDots, keepDots} {
 			segments := resolve(parts, dots)
 			if !slices.ContainsFunc(r.paths, func(p Path) bool { return slices.Equal(p.Segments, segments) }) {
@@ -61,7 +66,7 @@ func newPath(segments []string) Path {
 func isPlain(path string) bool {
 	for i := range len(path) {
 		switch c := path[i]; {
-		case c == '%', c == ';', c == '\\', c >= 0x80, 'A' <= c && c <= 'Z':
+		case c == '%', c == '#', c == ';', c == '\\', c >= 0x80, 'A' <= c && c <= 'Z':
 			return false
 		case c == '.' && (i == 0 || path[i-1] == '/'):
 			return false

@@ -6,6 +6,7 @@
 package request
 
 import (
+	"crypto/sha256"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -35,6 +36,10 @@ type Request struct {
 	documents []*Node
 	docsErr   error
 	docsRead  bool
+	// A request is looked at once for each limit and reading, and its body is large.
+	fields  map[string]sole
+	bodySum [sha256.Size]byte
+	summed  bool
 }
 
 // Reset empties the request for another use, keeping its memory.

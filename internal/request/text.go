@@ -1,12 +1,10 @@
 package request
 
 import (
-	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/unicode/norm"
 )
 
@@ -20,8 +18,8 @@ func unescape(s string) (text string, wellFormed bool) {
 	for i := 0; i < len(s); i++ {
 		c := s[i]
 		if c == '%' {
-			if n, err := strconv.ParseUint(s[i+1:min(i+3, len(s))], 16, 8); err == nil && i+2 < len(s) {
-				c, i = byte(n), i+2
+			if i+2 < len(s) && hexDigit(s[i+1]) >= 0 && hexDigit(s[i+2]) >= 0 {
+				c, i = byte(hexDigit(s[i+1])<<4|hexDigit(s[i+2])), i+2
 			} else {
 				wellFormed = false
 			}
@@ -31,13 +29,35 @@ func unescape(s string) (text string, wellFormed bool) {
 	return asText(string(b)), wellFormed
 }
 
-// asText reads what is not UTF-8 as Latin-1, which is how the servers that accept it do.
+func hexDigit(c byte) int {
+	if 'A' <= c && c <= 'F' {
+		c += 'a' - 'A'
+	}
+	return strings.IndexByte("0123456789abcdef", c)
+}
+
+// asText reads bytes that are not UTF-8 as Latin-1, which is how the servers that accept
+// them do. It goes byte by byte, so that a stray one cannot respell the text around it.
 func asText(s string) string {
 	if utf8.ValidString(s) {
 		return s
 	}
-	text, _ := charmap.ISO8859_1.NewDecoder().String(s) // every byte is a character
-	return text
+	var b strings.Builder
+	for s != "" {
+		r, size := utf8.DecodeRuneInString(s)
+		if size == 1 {
+			r = rune(s[0])
+		}
+		b.WriteRune(r)
+		s = s[size:]
+	}
+	return b.String()
+}
+
+// trim removes all that any application's trim does: to some, control characters and
+// the byte order mark are space.
+func trim(s string) string {
+	return strings.TrimFunc(s, func(r rune) bool { return r <= ' ' || r == '\ufeff' || unicode.IsSpace(r) })
 }
 
 // lower maps all letter cases of a text to one. Going through upper case joins
@@ -52,4 +72,6 @@ func lower(s string) string {
 }
 
 // Fold maps all letter cases and Unicode forms of a text to one.
-func Fold(s string) string { return norm.NFKC.String(lower(norm.NFKC.String(s))) }
+func Fold(s string) string {
+	return norm.NFKC.String(strings.ReplaceAll(lower(norm.NFKC.String(s)), "ß", "ss"))
+}

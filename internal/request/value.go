@@ -1,7 +1,6 @@
 package request
 
 import (
-	"encoding/base64"
 	"errors"
 	"iter"
 	"strings"
@@ -23,8 +22,7 @@ type sole struct {
 }
 
 func (s *sole) add(text string) {
-	// Applications trim names, and some count control characters as space.
-	text = strings.TrimSpace(strings.TrimFunc(text, func(r rune) bool { return r <= ' ' }))
+	text = trim(text)
 	if s.seen && text != s.text {
 		s.fail(ErrAmbiguous)
 	}
@@ -42,95 +40,6 @@ func (s *sole) result() (string, error) {
 		return "", s.err
 	}
 	return s.text, nil
-}
-
-// HeaderAliases gives the values of headers whose name differs from this one in
-// underscores for dashes. CGI, WSGI and Rack applications cannot tell them apart,
-// while a gateway that sets or strips the header does.
-func (r *Request) HeaderAliases(canonical string) []string {
-	var values []string
-	for name, lines := range r.Header {
-		if len(name) == len(canonical) && name != canonical && strings.Contains(name, "_") &&
-			strings.EqualFold(strings.ReplaceAll(name, "_", "-"), strings.ReplaceAll(canonical, "_", "-")) {
-			values = append(values, lines...)
-		}
-	}
-	return values
-}
-
-// HeaderValue gives the one value of a header, or "".
-func (r *Request) HeaderValue(canonical string) (string, error) {
-	if canonical == "Host" {
-		return r.NormalHost(), nil
-	}
-	var s sole
-	add := func(lines []string) {
-		for _, line := range lines {
-			if canonical == "Authorization" {
-				line = normalCredentials(line)
-			}
-			s.add(asText(line))
-		}
-	}
-	add(r.Header[canonical])
-	if aliases := r.HeaderAliases(canonical); len(aliases) > 0 {
-		s.seen = true // an alias alone disagrees with the header's absence
-		add(aliases)
-	}
-	return s.result()
-}
-
-// normalCredentials undoes the freedom that Authorization leaves in its scheme's case,
-// the space after it, and the padding of Basic.
-func normalCredentials(line string) string {
-	i := strings.IndexAny(line, " \t")
-	if i < 0 {
-		return line
-	}
-	scheme, credentials := strings.ToLower(line[:i]), strings.TrimSpace(line[i:])
-	if scheme == "basic" {
-		if plain, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(credentials, "=")); err == nil {
-			credentials = base64.StdEncoding.EncodeToString(plain)
-		}
-	}
-	return scheme + " " + credentials
-}
-
-// BearerToken gives the token of the Authorization header, or "".
-func (r *Request) BearerToken() (string, error) {
-	credentials, err := r.HeaderValue("Authorization")
-	if token, ok := strings.CutPrefix(credentials, "bearer "); ok {
-		return token, nil
-	}
-	return "", err
-}
-
-// Cookie gives the one value of a cookie, without quotes or escapes, or "".
-func (r *Request) Cookie(name string) (string, error) {
-	var s sole
-	for _, line := range r.Header["Cookie"] {
-		for pair := range strings.SplitSeq(line, ";") {
-			sentName, value, _ := strings.Cut(pair, "=")
-			if sentName, _ = unescape(strings.TrimSpace(sentName)); !strings.EqualFold(sentName, name) {
-				// Some servers also start a cookie after a comma or a space.
-				if strings.Contains(pair, ","+name+"=") || strings.Contains(strings.TrimSpace(pair), " "+name+"=") {
-					s.fail(ErrMalformed)
-				}
-				continue
-			}
-			value = strings.TrimSpace(value)
-			if len(value) >= 2 && value[0] == '"' && value[len(value)-1] == '"' {
-				value = value[1 : len(value)-1]
-			}
-			// What follows a comma or an escape inside quotes, servers read in many ways.
-			if strings.ContainsAny(value, `"\`) && !strings.HasPrefix(value, "{") {
-				s.fail(ErrMalformed)
-			}
-			value, _ = unescape(strings.ReplaceAll(value, "+", " "))
-			s.add(strings.ReplaceAll(value, "+", " "))
-		}
-	}
-	return s.result()
 }
 
 // A Pair is one decoded field of a query or a form.
@@ -159,8 +68,15 @@ func Pairs(encoded string) iter.Seq[Pair] {
 // QueryValue gives the one value of a query parameter, or "".
 func (r *Request) QueryValue(name string) (string, error) {
 	var s sole
-	s.addFields(r.Query, name)
+	s.addQuery(r.Query, name)
 	return s.result()
+}
+
+func (s *sole) addQuery(query, name string) {
+	s.addFields(query, name)
+	if query, _, ok := strings.Cut(query, "#"); ok {
+		s.addFields(query, name)
+	}
 }
 
 // addFields adds a field's values from a query or a form.
@@ -182,13 +98,29 @@ var brackets = strings.NewReplacer("][", ".", "[", ".", "]", "")
 // addField takes user[name] for user.name, as Rails, PHP and Express do. To them
 // user.name[] is a list, which is no value to count by.
 func (s *sole) addField(p Pair, name string) {
-	sent := strings.TrimSpace(p.Name)
-	if strings.EqualFold(sent, name) || strings.EqualFold(strings.TrimPrefix(brackets.Replace(sent), "."), name) {
+	sent, _, _ := strings.Cut(p.Name, "\x00") // where PHP ends a name
+	sent = strings.TrimSpace(sent)
+	dotted, nested := sent, strings.ContainsAny(sent, "[]")
+	if nested {
+		dotted = strings.TrimPrefix(brackets.Replace(sent), ".")
+	}
+	if sameField(sent, name) || strings.EqualFold(dotted, name) {
 		if !p.wellFormed {
 			s.fail(ErrMalformed)
 		}
 		s.add(p.Value)
-	} else if strings.Contains(sent, "[") && strings.HasPrefix(lower(brackets.Replace(sent)), lower(brackets.Replace(name))+".") {
+	} else if nested && strings.HasPrefix(lower(dotted), lower(brackets.Replace(name))+".") {
 		s.fail(ErrMalformed)
 	}
 }
+
+// sameField compares names in any case, as .NET does, and takes a dot, a space or an
+// open bracket for an underscore, as PHP does.
+func sameField(sent, name string) bool {
+	if len(sent) == len(name) && strings.Contains(name, "_") && !strings.Contains(sent, "]") {
+		return strings.EqualFold(underscores.Replace(sent), underscores.Replace(name))
+	}
+	return strings.EqualFold(sent, name)
+}
+
+var underscores = strings.NewReplacer(".", "_", " ", "_", "[", "_")
