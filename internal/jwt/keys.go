@@ -21,12 +21,21 @@ type key struct {
 // types, so it passes over those, and fails only if none is left. A shared secret is
 // no secret at a URL, so it counts only in a set that is inline.
 func ParseKeys(text []byte, inline bool) (*KeySet, error) {
-	var document jwkset.JWKSMarshal
+	var document struct {
+		Keys []json.RawMessage `json:"keys"`
+	}
 	if err := json.Unmarshal(text, &document); err != nil {
 		return nil, fmt.Errorf("not a JSON Web Key Set: %w", err)
 	}
 	set, cause := new(KeySet), errors.New(`it has no "keys" for signatures`)
-	for _, marshalled := range document.Keys {
+	for _, raw := range document.Keys {
+		var marshalled jwkset.JWKMarshal
+		if err := json.Unmarshal(raw, &marshalled); err != nil {
+			cause = err
+			continue
+		}
+		// The key is all that counts, and Go refuses some certificates that issuers publish.
+		marshalled.X5C = nil
 		secret := marshalled.KTY == jwkset.KtyOct
 		if marshalled.USE == jwkset.UseEnc || secret && !inline {
 			continue

@@ -34,6 +34,7 @@ type remoteKeys struct {
 	current  atomic.Pointer[KeySet]
 	onDemand *rate.Limiter
 	demanded chan struct{}
+	stopped  <-chan struct{}
 
 	mu sync.Mutex
 	// fetching is closed when the fetch that is under way or asked for ends. It is nil without one.
@@ -47,6 +48,7 @@ func followKeys(ctx context.Context, url string, log *slog.Logger) *remoteKeys {
 		url: url, log: log,
 		onDemand: rate.NewLimiter(rate.Every(retryEvery), 2),
 		demanded: make(chan struct{}, 1),
+		stopped:  ctx.Done(),
 		fetching: make(chan struct{}),
 	}
 	go r.run(ctx)
@@ -123,6 +125,7 @@ func (r *remoteKeys) refresh() {
 	}
 	select {
 	case <-done:
+	case <-r.stopped:
 	case <-time.After(maxWait):
 	}
 }

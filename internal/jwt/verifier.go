@@ -4,6 +4,7 @@ package jwt
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"strings"
@@ -38,7 +39,7 @@ type Verifier struct {
 func New(spec *v1.JWT, log *slog.Logger) (*Verifier, error) {
 	options := []gojwt.ParserOption{gojwt.WithLeeway(leeway), gojwt.WithIssuer(spec.Issuer), gojwt.WithAudience(spec.Audiences...)}
 	v := &Verifier{
-		parser:    gojwt.NewParser(gojwt.WithoutClaimsValidation()),
+		parser:    gojwt.NewParser(gojwt.WithoutClaimsValidation(), gojwt.WithPaddingAllowed()),
 		validator: gojwt.NewValidator(options...),
 		stop:      func() {},
 	}
@@ -61,11 +62,20 @@ func New(spec *v1.JWT, log *slog.Logger) (*Verifier, error) {
 // Close stops fetching keys. The verifier still works with those that it has.
 func (v *Verifier) Close() { v.stop() }
 
+// checkedClaims leaves unread the registered claims that decide nothing here. Issuers
+// write numbers for them, against the standard, and applications accept that.
+type checkedClaims struct {
+	gojwt.RegisteredClaims
+	Subject  json.RawMessage `json:"sub"`
+	ID       json.RawMessage `json:"jti"`
+	IssuedAt json.RawMessage `json:"iat"`
+}
+
 // Verify gives the claims of a good token as JSON, and nil for any other.
 func (v *Verifier) Verify(token string) []byte {
 	// Some applications accept padding, so it must not turn a client into an anonymous one.
 	token = strings.TrimRight(token, "=")
-	var claims gojwt.RegisteredClaims
+	var claims checkedClaims
 	_, parts, err := v.parser.ParseUnverified(token, &claims)
 	if err != nil || v.validator.Validate(claims) != nil || !v.signatureHolds(token) {
 		return nil
@@ -83,7 +93,8 @@ func (v *Verifier) signatureHolds(token string) bool {
 	}
 	keys := v.remote.current.Load()
 	err := v.checkSignature(token, keys)
-	if errors.Is(err, errUnknownKey) {
+	// An issuer that names no keys, or reuses a name, shows a new one only by its signatures.
+	if errors.Is(err, errUnknownKey) || errors.Is(err, gojwt.ErrTokenSignatureInvalid) {
 		v.remote.refresh()
 		err = v.checkSignature(token, v.remote.current.Load())
 	}
@@ -98,7 +109,7 @@ func (v *Verifier) checkSignature(token string, keys *KeySet) error {
 	if checkedWith, _ := v.signed.Get(digest); checkedWith == keys {
 		return nil
 	}
-	_, err := v.parser.ParseWithClaims(token, new(gojwt.RegisteredClaims), func(t *gojwt.Token) (any, error) { return keys.candidates(t) })
+	_, err := v.parser.ParseWithClaims(token, new(checkedClaims), func(t *gojwt.Token) (any, error) { return keys.candidates(t) })
 	if err == nil {
 		v.signed.Add(digest, keys)
 	}

@@ -30,6 +30,7 @@ type Plan struct {
 // Reset empties the plan for another use, keeping its memory.
 func (p *Plan) Reset() {
 	clear(p.Checks)
+	clear(p.Limits)
 	clear(p.guarded)
 	*p = Plan{Checks: p.Checks[:0], Limits: p.Limits[:0], guarded: p.guarded[:0], evaluation: evaluation{scratch: p.evaluation.scratch}}
 }
@@ -56,8 +57,9 @@ type evaluation struct {
 	plan     *Plan
 
 	// The current reading.
-	path request.Path
-	last bool
+	path      request.Path
+	pathIndex int
+	last      bool
 	// twofold is set once something has depended on last.
 	twofold bool
 
@@ -92,7 +94,7 @@ func (p *Policy) Evaluate(r *request.Request, verifier Verifier, plan *Plan) {
 }
 
 func (e *evaluation) eachReading(read func()) {
-	for _, e.path = range e.request.Paths() {
+	for e.pathIndex, e.path = range e.request.Paths() {
 		e.last = false
 		if read(); e.twofold {
 			e.last = true
@@ -107,9 +109,9 @@ func (e *evaluation) reject(what string, err error) {
 	}
 }
 
-// enforceRejection hands any rejection to the plan, unless it arose in the shadow.
-func (e *evaluation) enforceRejection(shadow bool) {
-	if e.rejection != nil && !shadow && e.plan.Rejection == nil {
+// enforceRejection hands any rejection to the plan, unless it is waived, as in the shadow.
+func (e *evaluation) enforceRejection(waived bool) {
+	if e.rejection != nil && !waived && e.plan.Rejection == nil {
 		e.plan.Rejection = e.rejection
 	}
 	e.rejection = nil
@@ -118,21 +120,15 @@ func (e *evaluation) enforceRejection(shadow bool) {
 // selectRule gives the match of the most specific rule. If an expression cannot read the
 // request, it is not known whether its rule applies, so the request is rejected; but not
 // for a rule that could refuse nothing anyway.
-func (e *evaluation) selectRule(ms matches, binds func(*rule) bool) *match {
+func (e *evaluation) selectRule(rules *index, binds func(*rule) bool) *match {
 	e.matched, e.own = nil, nil
-	for _, m := range ms {
-		if !m.matches(e.path.Lower) {
-			continue
-		}
+	return rules.find(e.path.Lower, func(m *match) bool {
 		holds := e.holds(m)
 		if e.rejection != nil {
 			e.enforceRejection(!binds(m.rule))
 		}
-		if holds {
-			return m
-		}
-	}
-	return nil
+		return holds
+	})
 }
 
 func (r *rule) enforcesLimits() bool {
@@ -149,7 +145,7 @@ func (e *evaluation) applyRules() {
 			e.apply(l)
 		}
 	}
-	if len(e.policy.idempotencyRules) > 0 {
+	if e.policy.idempotencyRules != nil {
 		e.selectIdempotency()
 	}
 }
@@ -211,7 +207,7 @@ func (e *evaluation) askForLockouts() {
 	e.matched, e.own = nil, nil
 	for _, l := range e.policy.policyWide {
 		subject, ok := e.identify(l.key, l.ID, forPolicyLockout, false)
-		e.enforceRejection(l.Shadow)
+		e.enforceRejection(l.Shadow || e.rejection != nil && e.isUnreadableUpload(l.key))
 		if !ok || slices.ContainsFunc(e.plan.Checks, func(c store.Check) bool { return c.Limit == &l.Limit && c.Subject == subject.digest }) {
 			continue
 		}
@@ -220,4 +216,14 @@ func (e *evaluation) askForLockouts() {
 			e.plan.add(l, store.Check{Limit: &l.Limit, Client: subject.digest, Subject: subject.digest})
 		}
 	}
+}
+
+// isUnreadableUpload keeps a key in the body of one endpoint from refusing the large
+// files of all others.
+func (e *evaluation) isUnreadableUpload(k key) bool {
+	if !slices.ContainsFunc(k, keyPart.readsBody) || !e.request.IsUpload() {
+		return false
+	}
+	_, err := e.request.Documents()
+	return err != nil
 }

@@ -38,6 +38,8 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 type expression struct {
 	source  string
 	program cel.Program
+
+	readsBody, readsParams bool
 }
 
 // A resultType is what an expression must give.
@@ -83,11 +85,13 @@ func (c *compiler) expression(at *field.Path, source v1.Expression, want resultT
 	if got.Kind() != cel.DynKind && !slices.Contains(want.kinds, got.Kind()) {
 		c.fail(at, "gives %s, and must give %s", got, want.noun)
 	}
+	names := map[string]bool{}
 	for _, reference := range ast.NativeRep().ReferenceMap() {
-		if reference.Name == "claims" && c.spec.JWT == nil {
-			c.fail(at, "claims needs spec.jwt, which says how tokens are verified")
-			break
-		}
+		names[reference.Name] = true
+	}
+	x.readsBody, x.readsParams = names["request.body"], names["request.params"]
+	if names["claims"] && c.spec.JWT == nil {
+		c.fail(at, "claims needs spec.jwt, which says how tokens are verified")
 	}
 	if x.program, err = env.Program(ast, cel.CostLimit(maxCost), cel.EvalOptions(cel.OptOptimize)); err != nil {
 		c.fail(at, "%v", err)

@@ -92,7 +92,10 @@ func (e *evaluation) selectIdempotency() {
 	}
 	i := e.matched.rule.idempotency
 	if !slices.ContainsFunc(e.plan.guarded, func(g guarded) bool { return g.Idempotency == i }) {
-		e.plan.guarded = append(e.plan.guarded, guarded{i, *e})
+		g := guarded{i, *e}
+		// Whoever builds a variable learns that it is twofold, so the two cannot share them.
+		g.evaluation.variables = nil
+		e.plan.guarded = append(e.plan.guarded, g)
 	}
 }
 

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"crypto/sha256"
 	"errors"
 	"net/netip"
 	"slices"
@@ -70,8 +69,8 @@ func (e *evaluation) identify(k key, salt store.Digest, purpose purpose, labelle
 			return identity{}, false
 		case p.ifMissing != v1.IfMissingShared:
 			return identity{}, false
-		case purpose == forPolicyLockout && (p.kind == v1.KeyBodyField || p.kind == v1.KeyPathParam):
-			// Most of a site's requests lack these. They are not the anonymous client of one endpoint.
+		case purpose == forPolicyLockout && p.belongsToEndpoint():
+			// The rest of the site's visitors are not the anonymous client of one endpoint.
 			return identity{}, false
 		default:
 			d, shown = append(d, 'm'), "anonymous"
@@ -180,7 +179,7 @@ func (e *evaluation) verifiedClaims() (*request.Node, error) {
 
 // fingerprint stands for the method, a path, the query in sorted order, and the body.
 func (e *evaluation) fingerprint(path []string) (store.Digest, error) {
-	body, err := e.request.Body()
+	sum, err := e.request.BodySum()
 	if err != nil {
 		return store.Digest{}, err
 	}
@@ -189,7 +188,6 @@ func (e *evaluation) fingerprint(path []string) (store.Digest, error) {
 	for _, p := range slices.SortedStableFunc(request.Pairs(e.request.Query), byName) {
 		d = d.add('q', p.Name, p.Value)
 	}
-	sum := sha256.Sum256(body)
 	return d.add('b', string(sum[:])).sum(), nil
 }
 

@@ -27,6 +27,15 @@ func (p keyPart) namesEndpoint() bool {
 	return p.kind == v1.KeyMethod || p.kind == v1.KeyPath || p.kind == v1.KeyRoute || p.kind == v1.KeyFingerprint
 }
 
+func (p keyPart) readsBody() bool {
+	return p.kind == v1.KeyBodyField || p.expression != nil && p.expression.readsBody
+}
+
+// belongsToEndpoint reports whether most of a site's requests lack the part, whoever sends them.
+func (p keyPart) belongsToEndpoint() bool {
+	return p.readsBody() || p.kind == v1.KeyPathParam || p.expression != nil && p.expression.readsParams
+}
+
 // nouns holds the types that take a name, and what a message to a client calls them.
 var nouns = map[v1.KeyType]string{
 	v1.KeyHeader: "header", v1.KeyCookie: "cookie", v1.KeyQuery: "query parameter",

@@ -99,6 +99,7 @@ func (c *compiler) conditions(at *field.Path, spec *v1.Match) *conditions {
 	for i, header := range bounded(c, at.Child("headers"), spec.Headers, 16) {
 		c.headerName(at.Child("headers").Index(i).Child("name"), string(header.Name))
 		header.Name = v1.HeaderName(http.CanonicalHeaderKey(string(header.Name)))
+		header.Value = request.NormalHeader(string(header.Name), header.Value)
 		m.headers = append(m.headers, header)
 	}
 	if spec.When != "" {
@@ -109,12 +110,7 @@ func (c *compiler) conditions(at *field.Path, spec *v1.Match) *conditions {
 
 // first gives the most specific match that holds, or nil.
 func (e *evaluation) first(ms matches) *match {
-	for _, m := range ms {
-		if m.matches(e.path.Lower) && e.holds(m) {
-			return m
-		}
-	}
-	return nil
+	return ms.find(func(m *match) bool { return m.matches(e.path.Lower) && e.holds(m) })
 }
 
 func (e *evaluation) holds(m *match) bool {
@@ -165,5 +161,5 @@ func (e *evaluation) header(canonical string) (value string, present bool) {
 			value = last
 		}
 	}
-	return value, true
+	return request.NormalHeader(canonical, value), true
 }

@@ -35,8 +35,8 @@ type Policy struct {
 	v4Bits, v6Bits   int
 	exempt           matches
 	everywhere       []*Limit
-	limitRules       matches
-	idempotencyRules matches
+	limitRules       *index
+	idempotencyRules *index
 	// policyWide are the limits whose lockouts bind all of the policy's requests.
 	policyWide []*Limit
 }
@@ -178,7 +178,8 @@ func (c *compiler) exempt(at *field.Path) matches {
 }
 
 func (c *compiler) rules(list *field.Path) {
-	p, seen := c.policy, map[v1.Name]bool{}
+	var limited, guarded matches
+	seen := map[v1.Name]bool{}
 	for i, spec := range bounded(c, list, c.spec.Rules, 64) {
 		at := c.named(list, i, spec.Name, seen)
 		r := &rule{name: string(spec.Name), match: c.matches(at.Child("match"), spec.Match)}
@@ -191,16 +192,17 @@ func (c *compiler) rules(list *field.Path) {
 		}
 		if spec.Limits != nil {
 			r.limits = c.limits(at.Child("limits"), spec.Limits, r)
-			p.limitRules = append(p.limitRules, selectors...)
+			limited = append(limited, selectors...)
 		}
 		if spec.Idempotency != nil {
 			r.idempotency = c.idempotency(at.Child("idempotency"), spec.Idempotency, r)
-			p.idempotencyRules = append(p.idempotencyRules, selectors...)
+			guarded = append(guarded, selectors...)
 		}
 		if spec.Limits == nil && spec.Idempotency == nil {
 			c.fail(at, "has no effect; give it limits or idempotency, or limits: [] to lift a broader rule")
 		}
 	}
-	p.limitRules.sort()
-	p.idempotencyRules.sort()
+	limited.sort()
+	guarded.sort()
+	c.policy.limitRules, c.policy.idempotencyRules = newIndex(limited), newIndex(guarded)
 }

@@ -34,7 +34,16 @@ func (e *evaluation) run(x *expression) ref.Val {
 	return value
 }
 
-func (e *evaluation) isTrue(x *expression) bool { return e.run(x) == types.True }
+func (e *evaluation) isTrue(x *expression) bool {
+	switch value := e.run(x).(type) {
+	case nil:
+	case types.Bool:
+		return bool(value)
+	default:
+		e.plan.ExpressionErrors++
+	}
+	return false
+}
 
 // amount gives a cost, which is at least 1.
 func (e *evaluation) amount(x *expression) int64 {
@@ -98,13 +107,14 @@ func (variables) Parent() interpreter.Activation { return nil }
 
 func (v variables) ResolveName(name string) (any, bool) {
 	e := v.e
+	text := func(get func() string) func() ref.Val { return func() ref.Val { return types.String(get()) } }
 	switch name {
 	case "request.method":
-		return types.String(e.request.NormalMethod()), true
+		return e.remember(variableName{name: name}, text(e.request.NormalMethod)), true
 	case "request.host":
-		return types.String(e.request.NormalHost()), true
+		return e.remember(variableName{name: name}, text(e.request.NormalHost)), true
 	case "request.path":
-		return types.String(e.path.String()), true
+		return e.remember(variableName{name: name, path: e.pathIndex}, text(e.path.String)), true
 	case "request.params":
 		return e.paramsVariable(), true
 	case "clientIP":
@@ -112,13 +122,13 @@ func (v variables) ResolveName(name string) (any, bool) {
 	case "request.size":
 		return e.sizeVariable(), true
 	case "request.headers":
-		return e.remember(name, e.headersVariable), true
+		return e.remember(variableName{name: name, last: e.last}, e.headersVariable), true
 	case "request.query":
-		return e.remember(name, e.queryVariable), true
+		return e.remember(variableName{name: name, last: e.last}, e.queryVariable), true
 	case "request.body":
-		return e.remember(name, e.bodyVariable), true
+		return e.remember(variableName{name: name, last: e.last}, e.bodyVariable), true
 	case "claims":
-		return e.remember(name, e.claimsVariable), true
+		return e.remember(variableName{name: name, last: e.last}, e.claimsVariable), true
 	default:
 		return nil, false
 	}
@@ -127,12 +137,12 @@ func (v variables) ResolveName(name string) (any, bool) {
 // A variableName is a variable in one reading.
 type variableName struct {
 	name string
+	path int
 	last bool
 }
 
 // remember builds a variable once. Without that, a loop over a body would build it on every turn.
-func (e *evaluation) remember(name string, build func() ref.Val) ref.Val {
-	key := variableName{name, e.last}
+func (e *evaluation) remember(key variableName, build func() ref.Val) ref.Val {
 	value, ok := e.variables[key]
 	if ok {
 		return value
@@ -163,16 +173,16 @@ func (e *evaluation) pick(into map[ref.Val]ref.Val, name string, value ref.Val) 
 func mapValue(m map[ref.Val]ref.Val) ref.Val { return types.NewRefValMap(types.DefaultTypeAdapter, m) }
 
 func (e *evaluation) headersVariable() ref.Val {
-	headers := map[ref.Val]ref.Val{types.String("host"): types.String(e.request.Host)}
+	headers := map[ref.Val]ref.Val{types.String("host"): types.String(e.request.NormalHost())}
 	for name, values := range e.request.Header {
 		for _, value := range values {
-			e.pick(headers, strings.ToLower(name), types.String(value))
+			e.pick(headers, strings.ToLower(name), types.String(request.NormalHeader(name, value)))
 		}
 	}
 	for name, values := range e.request.Header {
-		if strings.Contains(name, "_") {
+		if strings.Contains(name, "_") && len(values) > 0 {
 			if e.twofold = true; e.last {
-				e.pick(headers, strings.ToLower(strings.ReplaceAll(name, "_", "-")), types.String(values[len(values)-1]))
+				e.pick(headers, strings.ToLower(strings.ReplaceAll(name, "_", "-")), types.String(request.NormalHeader(name, values[len(values)-1])))
 			}
 		}
 	}
