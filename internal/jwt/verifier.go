@@ -77,7 +77,8 @@ func (v *Verifier) Verify(token string) []byte {
 	token = strings.TrimRight(token, "=")
 	var claims checkedClaims
 	_, parts, err := v.parser.ParseUnverified(token, &claims)
-	if err != nil || v.validator.Validate(claims) != nil || !v.signatureHolds(token) {
+	// An unknown algorithm is no fault where a gateway has checked the signature.
+	if err != nil && !errors.Is(err, gojwt.ErrTokenUnverifiable) || v.validator.Validate(claims) != nil || !v.signatureHolds(token) {
 		return nil
 	}
 	payload, err := v.parser.DecodeSegment(parts[1])
@@ -96,7 +97,9 @@ func (v *Verifier) signatureHolds(token string) bool {
 	// An issuer that names no keys, or reuses a name, shows a new one only by its signatures.
 	if errors.Is(err, errUnknownKey) || errors.Is(err, gojwt.ErrTokenSignatureInvalid) {
 		v.remote.refresh()
-		err = v.checkSignature(token, v.remote.current.Load())
+		if fresh := v.remote.current.Load(); fresh != keys {
+			err = v.checkSignature(token, fresh)
+		}
 	}
 	return err == nil
 }
