@@ -48,7 +48,7 @@ func (r *Rejection) Error() string { return r.What + " " + r.Err.Error() }
 // An evaluation is one policy's look at one request.
 //
 // Servers read some requests differently, so it goes through every reading: each of
-// the request's paths and, where a name is given twice, its first value and its last.
+// the request's paths, with each set of habits that makes a difference to it.
 // The limits of all readings apply.
 type evaluation struct {
 	policy   *Policy
@@ -59,9 +59,9 @@ type evaluation struct {
 	// The current reading.
 	path      request.Path
 	pathIndex int
-	last      bool
-	// twofold is set once something has depended on last.
-	twofold bool
+	reading   reading
+	// matters holds the habits that something has depended on so far.
+	matters reading
 
 	// matched selected the current rule, and own is the current limit's own match.
 	matched, own *match
@@ -90,16 +90,6 @@ func (p *Policy) Evaluate(r *request.Request, verifier Verifier, plan *Plan) {
 	e.eachReading(e.applyRules)
 	if len(p.policyWide) > 0 {
 		e.eachReading(e.askForLockouts)
-	}
-}
-
-func (e *evaluation) eachReading(read func()) {
-	for e.pathIndex, e.path = range e.request.Paths() {
-		e.last = false
-		if read(); e.twofold {
-			e.last = true
-			read()
-		}
 	}
 }
 
@@ -204,8 +194,11 @@ func (p *Plan) add(l *Limit, check store.Check) {
 // askForLockouts adds a check without a cost for each policy-wide lockout that the
 // request's own limits do not ask about already.
 func (e *evaluation) askForLockouts() {
-	e.matched, e.own = nil, nil
+	// An expression that was written for one endpoint is bound to fail on the others.
+	defer func(errors int) { e.plan.ExpressionErrors = errors }(e.plan.ExpressionErrors)
 	for _, l := range e.policy.policyWide {
+		// The limit's templates give the path's parameters, whatever else its matches ask for.
+		e.matched, e.own = l.ruleMatch.fitting(e.path.Lower), l.match.fitting(e.path.Lower)
 		subject, ok := e.identify(l.key, l.ID, forPolicyLockout, false)
 		e.enforceRejection(l.Shadow || e.rejection != nil && e.isUnreadableUpload(l.key))
 		if !ok || slices.ContainsFunc(e.plan.Checks, func(c store.Check) bool { return c.Limit == &l.Limit && c.Subject == subject.digest }) {

@@ -56,7 +56,7 @@ func (c *compiler) idempotency(at *field.Path, spec *v1.Idempotency, r *rule) *I
 	i.ReleaseOn = c.statuses(at.Child("releaseOn"), releaseOn)
 	i.FailOpen = choice(c, at.Child("onStoreFailure"), v1.StoreFailure(spec.OnStoreFailure), v1.StoreFailureDeny,
 		v1.StoreFailureDeny, v1.StoreFailureAllow) == v1.StoreFailureAllow
-	i.Duplicate = c.answer(at.Child("response"), spec.Response, Response{Status: http.StatusConflict})
+	i.Duplicate = c.answer(at.Child("response"), spec.Response, Response{Status: http.StatusConflict, ContentType: defaultRefusal.ContentType})
 
 	// Stored records are found by these digests: what goes into them must never change.
 	// The caller's ifMissing and redact are left out, so that editing them loses no record.
@@ -93,7 +93,7 @@ func (e *evaluation) selectIdempotency() {
 	i := e.matched.rule.idempotency
 	if !slices.ContainsFunc(e.plan.guarded, func(g guarded) bool { return g.Idempotency == i }) {
 		g := guarded{i, *e}
-		// Whoever builds a variable learns that it is twofold, so the two cannot share them.
+		// A variable belongs to the evaluation that built it, and tells that one which habits matter.
 		g.evaluation.variables = nil
 		e.plan.guarded = append(e.plan.guarded, g)
 	}

@@ -96,7 +96,7 @@ func (e *evaluation) value(p keyPart) (string, error) {
 	case v1.KeyBodyField:
 		return r.BodyField(p.name)
 	case v1.KeyPathParam:
-		return e.param(p.name), nil
+		return request.Trim(e.param(p.name)), nil
 	case v1.KeyJWTClaim:
 		claims, err := e.verifiedClaims()
 		if err != nil {

@@ -3,6 +3,7 @@ package policy
 import (
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -12,6 +13,12 @@ import (
 
 // A key tells clients apart.
 type key []keyPart
+
+// isGlobal reports whether the key has Global, and no part that tells clients apart after all.
+func (k key) isGlobal() bool {
+	return slices.ContainsFunc(k, func(p keyPart) bool { return p.kind == v1.KeyGlobal }) &&
+		!slices.ContainsFunc(k, func(p keyPart) bool { return p.kind != v1.KeyGlobal && !p.namesEndpoint() })
+}
 
 type keyPart struct {
 	kind       v1.KeyType

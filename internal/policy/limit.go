@@ -39,7 +39,9 @@ type Limit struct {
 	// Shown says whether quota headers may describe the limit.
 	Shown bool
 
-	match     matches
+	// match is its own, and ruleMatch that of its rule.
+	match, ruleMatch matches
+
 	key       key
 	allowance allowance
 	overrides []override
@@ -82,6 +84,7 @@ func (c *compiler) limit(at *field.Path, spec *v1.Limit, r *rule) *Limit {
 		OnStoreFailure: c.storeFailure(at, spec.OnStoreFailure, p.onStoreFailure),
 		Response:       c.answer(at.Child("response"), spec.Response, c.response),
 		match:          c.matches(at.Child("match"), spec.Match),
+		ruleMatch:      r.match,
 	}
 	p.Limits = append(p.Limits, l)
 
@@ -105,8 +108,7 @@ func (c *compiler) limit(at *field.Path, spec *v1.Limit, r *rule) *Limit {
 	if spec.Lockout != nil {
 		c.lockout(at.Child("lockout"), spec.Lockout, l)
 	}
-	global := !slices.ContainsFunc(l.key, func(p keyPart) bool { return p.kind != v1.KeyGlobal })
-	l.Shown = !l.Shadow && !l.Reserves && !global && p.QuotaHeaders != v1.QuotaHeadersNone
+	l.Shown = !l.Shadow && !l.Reserves && !l.key.isGlobal() && p.QuotaHeaders != v1.QuotaHeadersNone
 
 	// Stored counters are found by this digest: what goes into it must never change.
 	id := digester(nil).add('l', p.Namespace, p.Name, l.Rule, l.Name, string(l.Algorithm),

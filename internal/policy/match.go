@@ -57,6 +57,11 @@ func (ms matches) haveParam(name string) bool {
 	return slices.ContainsFunc(ms, func(m *match) bool { return m.paramIndex(name) >= 0 })
 }
 
+// fitting gives the most specific match whose template fits a path, or nil.
+func (ms matches) fitting(path []string) *match {
+	return ms.find(func(m *match) bool { return m.matches(path) })
+}
+
 func (c *compiler) matches(list *field.Path, specs []v1.Match) matches {
 	var all matches
 	for i, spec := range bounded(c, list, specs, 16) {
@@ -147,19 +152,15 @@ func (e *evaluation) header(canonical string) (value string, present bool) {
 		return e.request.NormalHost(), true
 	}
 	values := e.request.Header[canonical]
-	if aliases := e.request.HeaderAliases(canonical); len(aliases) > 0 {
-		if e.twofold = true; e.last {
-			values = aliases
-		}
+	if aliases := e.request.HeaderAliases(canonical); len(aliases) > 0 && e.reads(looseNames) {
+		values = aliases
 	}
 	if len(values) == 0 {
 		return "", false
 	}
 	value = values[0]
-	if last := values[len(values)-1]; last != value {
-		if e.twofold = true; e.last {
-			value = last
-		}
+	if last := values[len(values)-1]; last != value && e.reads(lastValue) {
+		value = last
 	}
 	return request.NormalHeader(canonical, value), true
 }

@@ -2,7 +2,9 @@ package policy
 
 import (
 	"errors"
+	"maps"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -59,7 +61,7 @@ func (e *evaluation) amount(x *expression) int64 {
 	case types.String:
 		// A form has only strings, and many applications take "100" for 100 in JSON too.
 		var err error
-		if n, err = strconv.ParseFloat(strings.TrimSpace(string(value)), 64); err != nil {
+		if n, err = strconv.ParseFloat(request.Trim(string(value)), 64); err != nil {
 			e.plan.ExpressionErrors++
 		}
 	default:
@@ -71,19 +73,20 @@ func (e *evaluation) amount(x *expression) int64 {
 	return 1
 }
 
-// soleText gives a key part. Where the request can be read in two ways, both must give the same.
+// soleText gives a key part, on which all readings must agree.
 func (e *evaluation) soleText(x *expression) (string, error) {
-	text, err := e.text(x)
-	if err != nil || !e.twofold {
-		return text, err
+	var sole string
+	for reading := range e.readings() {
+		text, err := e.text(x)
+		if err != nil {
+			return "", err
+		}
+		if reading != 0 && text != sole {
+			return "", request.ErrAmbiguous
+		}
+		sole = text
 	}
-	e.last = !e.last
-	other, err := e.text(x)
-	e.last = !e.last
-	if err == nil && other != text {
-		err = request.ErrAmbiguous
-	}
-	return text, err
+	return sole, nil
 }
 
 func (e *evaluation) text(x *expression) (string, error) {
@@ -94,7 +97,7 @@ func (e *evaluation) text(x *expression) (string, error) {
 		return strconv.FormatFloat(float64(value), 'f', -1, 64), nil
 	case types.String, types.Int, types.Uint, types.Bool:
 		text, _ := value.ConvertToType(types.StringType).(types.String)
-		return strings.TrimSpace(string(text)), nil
+		return request.Trim(string(text)), nil
 	default:
 		return "", request.ErrMalformed
 	}
@@ -122,79 +125,79 @@ func (v variables) ResolveName(name string) (any, bool) {
 	case "request.size":
 		return e.sizeVariable(), true
 	case "request.headers":
-		return e.remember(variableName{name: name, last: e.last}, e.headersVariable), true
+		return e.remember(variableName{name: name, reading: e.reading & lastValue}, e.headersVariable), true
 	case "request.query":
-		return e.remember(variableName{name: name, last: e.last}, e.queryVariable), true
+		return e.remember(variableName{name: name, reading: e.reading & (lastValue | cutsAtSemicolons | dropsFragment)}, e.queryVariable), true
 	case "request.body":
-		return e.remember(variableName{name: name, last: e.last}, e.bodyVariable), true
+		return e.remember(variableName{name: name, reading: e.reading & (lastValue | cutsAtSemicolons)}, e.bodyVariable), true
 	case "claims":
-		return e.remember(variableName{name: name, last: e.last}, e.claimsVariable), true
+		return e.remember(variableName{name: name, reading: e.reading & lastValue}, e.claimsVariable), true
 	default:
 		return nil, false
 	}
 }
 
-// A variableName is a variable in one reading.
+// A variableName is a variable in one reading, of which only the habits that build it count.
 type variableName struct {
-	name string
-	path int
-	last bool
+	name    string
+	path    int
+	reading reading
 }
 
 // remember builds a variable once. Without that, a loop over a body would build it on every turn.
 func (e *evaluation) remember(key variableName, build func() ref.Val) ref.Val {
 	value, ok := e.variables[key]
-	if ok {
-		return value
-	}
-	// An unreadable variable is not kept, so that it rejects the request at each use.
-	if value = build(); !types.IsError(value) {
+	if !ok {
 		if e.variables == nil {
 			e.variables = map[variableName]ref.Val{}
 		}
+		value = build()
 		e.variables[key] = value
+	}
+	// An unreadable variable rejects the request at each use, since an earlier one may have been waived.
+	if err, failed := value.(*types.Err); failed {
+		if r, ok := errors.AsType[*Rejection](err); ok {
+			e.reject(r.What, r.Err)
+		}
 	}
 	return value
 }
 
 func (e *evaluation) unreadable(what string, err error) ref.Val {
 	e.reject(what, err)
-	return types.WrapErr(err)
+	return types.WrapErr(&Rejection{e.policy, what, err})
 }
-
-// pick enters a value. Of those with one name, the current reading takes the first or the last.
-func (e *evaluation) pick(into map[ref.Val]ref.Val, name string, value ref.Val) {
-	_, seen := into[types.String(name)]
-	if e.twofold = e.twofold || seen; !seen || e.last {
-		into[types.String(name)] = value
-	}
-}
-
-func mapValue(m map[ref.Val]ref.Val) ref.Val { return types.NewRefValMap(types.DefaultTypeAdapter, m) }
 
 func (e *evaluation) headersVariable() ref.Val {
-	headers := map[ref.Val]ref.Val{types.String("host"): types.String(e.request.NormalHost())}
-	for name, values := range e.request.Header {
-		for _, value := range values {
-			e.pick(headers, strings.ToLower(name), types.String(request.NormalHeader(name, value)))
+	sent := []sentField{{"host", types.String(e.request.NormalHost())}}
+	for _, name := range slices.Sorted(maps.Keys(e.request.Header)) {
+		for _, value := range e.request.Header[name] {
+			sent = append(sent, sentField{strings.ToLower(name), types.String(request.NormalHeader(name, value))})
 		}
 	}
-	for name, values := range e.request.Header {
-		if strings.Contains(name, "_") && len(values) > 0 {
-			if e.twofold = true; e.last {
-				e.pick(headers, strings.ToLower(strings.ReplaceAll(name, "_", "-")), types.String(request.NormalHeader(name, values[len(values)-1])))
-			}
-		}
-	}
-	return mapValue(headers)
+	return e.newFields(sent, foldDashes)
 }
 
 func (e *evaluation) queryVariable() ref.Val {
-	query := map[ref.Val]ref.Val{}
-	for p := range request.Pairs(e.request.Query) {
-		e.pick(query, p.Name, types.String(p.Value))
+	query := e.request.Query
+	if before, _, ok := strings.Cut(query, "#"); ok && e.reads(dropsFragment) {
+		query = before
 	}
-	return mapValue(query)
+	return e.formValue("The query", query)
+}
+
+func (e *evaluation) formValue(what, encoded string) ref.Val {
+	if strings.Contains(encoded, ";") && e.reads(cutsAtSemicolons) {
+		encoded = strings.ReplaceAll(encoded, ";", "&")
+	}
+	var sent []sentField
+	for p := range request.Pairs(encoded) {
+		if len(sent) == request.MaxValues {
+			return e.unreadable(what, request.ErrTooLarge)
+		}
+		sent = append(sent, sentField{p.Name, types.String(p.Value)})
+	}
+	return e.newFields(sent, foldCase)
 }
 
 func (e *evaluation) paramsVariable() ref.Val {
@@ -209,7 +212,7 @@ func (e *evaluation) paramsVariable() ref.Val {
 			}
 		}
 	}
-	return mapValue(params)
+	return types.NewRefValMap(types.DefaultTypeAdapter, params)
 }
 
 // sizeVariable reads a body of undeclared length, or chunking would hide its size.
@@ -230,12 +233,16 @@ func (e *evaluation) bodyVariable() ref.Val {
 		return e.unreadable("The body", err)
 	}
 	if len(documents) == 0 {
-		return mapValue(nil)
+		return e.newFields(nil, foldNone)
 	}
-	if e.twofold = e.twofold || len(documents) > 1; e.last {
-		return e.nodeValue(documents[len(documents)-1])
+	document := documents[0]
+	if len(documents) > 1 && e.reads(lastValue) {
+		document = documents[len(documents)-1]
 	}
-	return e.nodeValue(documents[0])
+	if form := document.Form(); form != "" {
+		return e.formValue("The body", form)
+	}
+	return e.nodeValue(document, foldCase)
 }
 
 func (e *evaluation) claimsVariable() ref.Val {
@@ -243,10 +250,10 @@ func (e *evaluation) claimsVariable() ref.Val {
 	if err != nil {
 		return e.unreadable("The header Authorization", err)
 	}
-	return e.nodeValue(claims)
+	return e.nodeValue(claims, foldNone)
 }
 
-func (e *evaluation) nodeValue(n *request.Node) ref.Val {
+func (e *evaluation) nodeValue(n *request.Node, fold func(string) string) ref.Val {
 	switch n.Kind {
 	case request.String:
 		return types.String(n.Text)
@@ -261,15 +268,15 @@ func (e *evaluation) nodeValue(n *request.Node) ref.Val {
 	case request.Array:
 		items := make([]ref.Val, len(n.Children))
 		for i := range n.Children {
-			items[i] = e.nodeValue(&n.Children[i])
+			items[i] = e.nodeValue(&n.Children[i], fold)
 		}
 		return types.NewRefValList(types.DefaultTypeAdapter, items)
 	case request.Object:
-		fields := make(map[ref.Val]ref.Val, len(n.Children))
+		sent := make([]sentField, len(n.Children))
 		for i := range n.Children {
-			e.pick(fields, n.Children[i].Name, e.nodeValue(&n.Children[i]))
+			sent[i] = sentField{n.Children[i].Name, e.nodeValue(&n.Children[i], fold)}
 		}
-		return mapValue(fields)
+		return e.newFields(sent, fold)
 	default:
 		return types.NullValue
 	}

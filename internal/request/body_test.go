@@ -120,7 +120,7 @@ func FuzzBodyField(f *testing.F) {
 		// This is how a Go handler reads a login, whatever its Content-Type.
 		var login struct{ User string }
 		if json.NewDecoder(strings.NewReader(asText(body))).Decode(&login) == nil && login.User != "" && got.err == nil {
-			got.must(t, is(trim(login.User)), contentType+" "+body)
+			got.must(t, is(Trim(login.User)), contentType+" "+body)
 		}
 	})
 }

@@ -10,13 +10,16 @@ import (
 // underscores for dashes. CGI, WSGI and Rack applications cannot tell them apart,
 // while a gateway that sets or strips the header does.
 func (r *Request) HeaderAliases(canonical string) []string {
-	var values []string
-	for name, lines := range r.Header {
+	var names, values []string
+	for name := range r.Header {
 		if len(name) == len(canonical) && name != canonical && sameVariable(name, canonical) {
-			values = append(values, lines...)
+			names = append(names, name)
 		}
 	}
-	slices.Sort(values) // a map has no order
+	slices.Sort(names) // a map has no order
+	for _, name := range names {
+		values = append(values, r.Header[name]...)
+	}
 	return values
 }
 
@@ -67,7 +70,7 @@ func NormalHeader(canonical, line string) string {
 	if canonical == "Host" {
 		return NormalHost(line)
 	}
-	if line = trim(asText(line)); canonical != "Authorization" {
+	if line = Trim(asText(line)); canonical != "Authorization" {
 		return line
 	}
 	switch scheme, credentials := cutScheme(line); {
@@ -85,7 +88,7 @@ func NormalHeader(canonical, line string) string {
 
 func cutScheme(line string) (scheme, credentials string) {
 	if i := strings.IndexAny(line, " \t"); i >= 0 {
-		return line[:i], trim(line[i:])
+		return line[:i], Trim(line[i:])
 	}
 	return line, ""
 }

@@ -42,6 +42,9 @@ type Node struct {
 	multipart bool
 }
 
+// Form gives the text of a URL-encoded form, and "" for any other node.
+func (n *Node) Form() string { return n.form }
+
 // ParseJSON reads one JSON value, within MaxValues and MaxDepth.
 func ParseJSON(text []byte) (*Node, error) {
 	values, err := parseJSON(text, false)

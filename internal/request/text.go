@@ -54,9 +54,9 @@ func asText(s string) string {
 	return b.String()
 }
 
-// trim removes all that any application's trim does: to some, control characters and
+// Trim removes all that any application's trim does: to some, control characters and
 // the byte order mark are space.
-func trim(s string) string {
+func Trim(s string) string {
 	return strings.TrimFunc(s, func(r rune) bool { return r <= ' ' || r == '\ufeff' || unicode.IsSpace(r) })
 }
 

@@ -22,7 +22,7 @@ type sole struct {
 }
 
 func (s *sole) add(text string) {
-	text = trim(text)
+	text = Trim(text)
 	if s.seen && text != s.text {
 		s.fail(ErrAmbiguous)
 	}

@@ -63,7 +63,7 @@ func FuzzQueryValue(f *testing.F) {
 		}
 		values, _ := url.ParseQuery(query) // applications go on with the fields that did parse
 		for _, value := range values["user"] {
-			got.must(t, is(trim(asText(value))), query)
+			got.must(t, is(Trim(asText(value))), query)
 		}
 	})
 }
