@@ -1,12 +1,19 @@
+// Package proxy carries connections between clients and an application, and asks a
+// Gate about each HTTP request on them. It knows nothing of policies.
+//
+// HTTP/1 is a relay: each client connection owns one connection to the application,
+// messages pass as they were sent, and closing is mirrored. HTTP/2 goes through
+// net/http. Any other protocol passes unread.
 package proxy
 
 import (
-	"context"
 	"errors"
 	"net"
 	"net/http"
 	"net/netip"
 	"time"
+
+	"golang.org/x/net/http/httpguts"
 )
 
 // A Gate decides what becomes of each request. It is called from many goroutines.
@@ -15,7 +22,7 @@ type Gate interface {
 	// Connections to other ports may be spliced unread.
 	Inspects(port uint16) bool
 	// Admit decides one request. The request is valid until Admit returns.
-	Admit(ctx context.Context, r *Request) Verdict
+	Admit(r *Request) Verdict
 	// NotHTTP tells that a connection to an inspected port carried another protocol.
 	NotHTTP(port uint16)
 }
@@ -49,19 +56,29 @@ type Request struct {
 	Body Body
 }
 
-// ErrBodyTooLarge is what Body.Buffer returns for a body past the given bound.
-var ErrBodyTooLarge = errors.New("request body too large")
+// The ways in which Body.Buffer fails. Each reads as what is said of a body.
+var (
+	ErrBodyTooLarge = errors.New("is too large to read")
+	ErrBodyTooSlow  = errors.New("did not arrive in time")
+	ErrBodyBroken   = errors.New("is cut short or badly framed")
+	ErrNoBodyMemory = errors.New("cannot be read while so many others are")
+)
 
 // A Body is a request body that nothing has read yet.
 type Body interface {
-	// Buffer reads the whole body, without its transfer coding, into memory. It
-	// may be called again, also with a larger bound. Whatever it returns, an
-	// admitted request's body reaches the application as the client sent it.
+	// Buffer reads the whole body, without its transfer coding, into memory. It is
+	// called at most once. Whatever it returns, an admitted request's body reaches
+	// the application as the client sent it.
 	Buffer(bound int64) ([]byte, error)
 }
 
 // A Field is one header line.
 type Field struct{ Name, Value string }
+
+// Valid reports whether the field can be written as one line.
+func (f Field) Valid() bool {
+	return httpguts.ValidHeaderFieldName(f.Name) && httpguts.ValidHeaderFieldValue(f.Value)
+}
 
 // An Answer is a whole response. The proxy adds the framing, and turns an Answer
 // to a gRPC call into the matching gRPC status.
@@ -70,6 +87,10 @@ type Answer struct {
 	Header  []Field
 	Body    []byte
 	Trailer []Field
+	// Message is what a gRPC client is told in place of the body.
+	Message string
+	// Exhausted makes the gRPC status RESOURCE_EXHAUSTED, whatever Status is.
+	Exhausted bool
 }
 
 // A Verdict is a Gate's decision. The zero value passes the request on.
@@ -77,14 +98,16 @@ type Verdict struct {
 	// Answer, if set, goes to the client, and the application sees nothing.
 	// The proxy does not change it, so it may be shared.
 	Answer *Answer
-	// Header is added to the final answer, whoever gives it.
+	// Header is added to the final answer, whoever gives it, unless that has a field of the name.
 	Header []Field
+	// OwnHeader is added to an answer that the proxy gives because the application does not.
+	OwnHeader []Field
 	// TrustedPeer keeps the peer out of X-Forwarded-For.
 	TrustedPeer bool
 	// Delay holds the request back. A client that leaves ends the wait.
 	Delay time.Duration
-	// Keep, if positive, asks for a copy of the application's answer if its head
-	// and body fit in this many bytes.
+	// Keep, if positive, asks for a copy of the application's answer if its body
+	// fits in this many bytes, and its fields in the bound on a head.
 	Keep int64
 	// RunOn is how long the call to the application goes on after the client has left.
 	RunOn time.Duration
@@ -98,6 +121,9 @@ type Watcher interface {
 	// Answered gives the application's final status before the client sees it.
 	// For gRPC it is grpc-status by the usual HTTP mapping. It is called at most once.
 	Answered(status int)
+	// Left tells that the client has stopped sending or gone away. It may come
+	// from another goroutine, and at any time, even after Finished.
+	Left()
 	// Finished is called exactly once: before the last byte of the answer goes to
 	// the client, or as soon as the exchange has failed. A tunnel finishes when it closes.
 	Finished(Outcome)
@@ -112,8 +138,6 @@ const (
 	Complete End = iota
 	// NotSent: no byte of the request was written to the application.
 	NotSent
-	// ClientLeft: the client went away, and the answer was not read to its end.
-	ClientLeft
 	// Broken: the application may have got the request, and gave no whole answer.
 	Broken
 )

@@ -1,0 +1,127 @@
+package proxy
+
+import (
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+// JSONAnswer gives an answer whose body is {"message": message}.
+func JSONAnswer(status int, message string) *Answer {
+	quoted, _ := json.Marshal(message) // a string always has a JSON form
+	return &Answer{
+		Status: status, Header: []Field{{"Content-Type", "application/json"}},
+		Body: []byte(`{"message": ` + string(quoted) + `}`), Message: message,
+	}
+}
+
+// The proxy's own answers.
+var (
+	badRequestLine  = JSONAnswer(http.StatusBadRequest, "The request line is malformed")
+	badTarget       = JSONAnswer(http.StatusBadRequest, "The request's target is malformed")
+	badField        = JSONAnswer(http.StatusBadRequest, "A header line is malformed")
+	badHost         = JSONAnswer(http.StatusBadRequest, "The request must name exactly one valid host")
+	badFraming      = JSONAnswer(http.StatusBadRequest, "The body's length or chunks are malformed or ambiguous")
+	noConnect       = JSONAnswer(http.StatusMethodNotAllowed, "CONNECT is not allowed")
+	slowHead        = JSONAnswer(http.StatusRequestTimeout, "The request's head did not arrive in time")
+	badExpectation  = JSONAnswer(http.StatusExpectationFailed, "Only 100-continue can be expected")
+	largeHead       = JSONAnswer(http.StatusRequestHeaderFieldsTooLarge, "The request's head is larger than 64 KiB")
+	badCoding       = JSONAnswer(http.StatusNotImplemented, "The only transfer coding is chunked")
+	unreachable     = JSONAnswer(http.StatusBadGateway, "The application cannot be reached")
+	badAnswer       = JSONAnswer(http.StatusBadGateway, "The application gave no valid answer")
+	tooManyClients  = JSONAnswer(http.StatusServiceUnavailable, "Too many open connections")
+	badVersion      = JSONAnswer(http.StatusHTTPVersionNotSupported, "This version of HTTP is not supported")
+	continueMessage = []byte("HTTP/1.1 100 Continue\r\n\r\n")
+)
+
+func hasBody(status int) bool {
+	return status >= 200 && status != http.StatusNoContent && status != http.StatusNotModified
+}
+
+func hasField(fields []Field, name string) bool {
+	return slices.ContainsFunc(fields, func(f Field) bool { return equalFold(f.Name, name) })
+}
+
+func appendField(b []byte, f Field) []byte {
+	return append(append(append(append(b, f.Name...), ": "...), f.Value...), "\r\n"...)
+}
+
+// A manner is how an answer must be written for its request.
+type manner struct{ http10, headOnly, closes bool }
+
+// appendTo writes the answer as HTTP/1, with those of the extra fields that it lacks.
+func (a *Answer) appendTo(b []byte, extra []Field, m manner) []byte {
+	b = strconv.AppendInt(append(b, "HTTP/1.1 "...), int64(a.Status), 10)
+	b = append(append(append(b, ' '), http.StatusText(a.Status)...), "\r\n"...)
+	for _, f := range a.Header {
+		b = appendField(b, f)
+	}
+	for _, f := range extra {
+		if !hasField(a.Header, f.Name) {
+			b = appendField(b, f)
+		}
+	}
+	if !hasField(a.Header, "Date") {
+		b = appendField(b, Field{"Date", date()})
+	}
+	if m.closes {
+		b = append(b, "Connection: close\r\n"...)
+	} else if m.http10 {
+		b = append(b, "Connection: keep-alive\r\n"...)
+	}
+	switch {
+	case !hasBody(a.Status):
+		return append(b, "\r\n"...)
+	case len(a.Trailer) > 0 && !m.http10 && !m.headOnly:
+		return a.appendChunked(b)
+	}
+	b = append(strconv.AppendInt(append(b, "Content-Length: "...), int64(len(a.Body)), 10), "\r\n\r\n"...)
+	if m.headOnly {
+		return b
+	}
+	return append(b, a.Body...)
+}
+
+func (a *Answer) appendChunked(b []byte) []byte {
+	names := make([]string, len(a.Trailer))
+	for i, f := range a.Trailer {
+		names[i] = f.Name
+	}
+	b = append(appendField(b, Field{"Trailer", strings.Join(names, ", ")}), "Transfer-Encoding: chunked\r\n\r\n"...)
+	if len(a.Body) > 0 {
+		b = append(append(append(strconv.AppendInt(b, int64(len(a.Body)), 16), "\r\n"...), a.Body...), "\r\n"...)
+	}
+	b = append(b, "0\r\n"...)
+	for _, f := range a.Trailer {
+		b = appendField(b, f)
+	}
+	return append(b, "\r\n"...)
+}
+
+func (l *link) sendAnswer(a *Answer, extra []Field, m manner) error {
+	out := newScratch()
+	defer out.release()
+	out.b = a.appendTo(out.b, extra, m)
+	return l.send(out.b)
+}
+
+type formattedDate struct {
+	second int64
+	text   string
+}
+
+var lastDate atomic.Pointer[formattedDate]
+
+// date formats the time once a second, since a flood is answered with little else.
+func date() string {
+	now, last := time.Now(), lastDate.Load()
+	if last == nil || last.second != now.Unix() {
+		last = &formattedDate{now.Unix(), now.UTC().Format(http.TimeFormat)}
+		lastDate.Store(last)
+	}
+	return last.text
+}

@@ -1,0 +1,27 @@
+//go:build (amd64 || arm64) && !race
+
+package proxy
+
+import (
+	"syscall"
+	"unsafe"
+)
+
+// The sockets never block, so these calls do not tell the scheduler. Telling it wakes
+// its monitor, which hands the processor to another thread during any call on loopback.
+
+func read(fd uintptr, p []byte) (int, error) {
+	n, _, errno := syscall.RawSyscall6(syscall.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
+
+func write(fd uintptr, p []byte) (int, error) {
+	n, _, errno := syscall.RawSyscall6(syscall.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), syscall.MSG_NOSIGNAL, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
