@@ -8,11 +8,22 @@ const DefaultTimeout = 500 * time.Millisecond
 // Settings say how to reach Redis. They are part of the feed, and comparable
 // so that a sidecar can tell when to reconnect.
 type Settings struct {
-	// URL is redis://[user:password@]host:port[/db], or rediss:// for TLS.
+	// URL is one of these, with rediss in place of redis for TLS:
+	//
+	//	redis://[user:password@]host:port[/db]
+	//	redis+sentinel://[user:password@]host:port[,host:port...]/master[/db]
+	//	redis+cluster://[user:password@]host:port[,host:port...]
 	URL string `json:"url"`
 	// Username and Password replace those in URL.
 	Username string `json:"username,omitempty"`
 	Password string `json:"password,omitempty"`
+	// SentinelUsername and SentinelPassword are for Sentinels that ask for them.
+	SentinelUsername string `json:"sentinelUsername,omitempty"`
+	SentinelPassword string `json:"sentinelPassword,omitempty"`
+	// CA replaces the system's roots. Certificate and Key are the client's. All are PEM.
+	CA          string `json:"ca,omitempty"`
+	Certificate string `json:"certificate,omitempty"`
+	Key         string `json:"key,omitempty"`
 	// Timeout replaces DefaultTimeout.
 	Timeout time.Duration `json:"timeout,omitempty"`
 }

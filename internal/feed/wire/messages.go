@@ -14,8 +14,8 @@ type Snapshot struct {
 	// Namespace is the pod's namespace, and so that of all its policies.
 	Namespace string   `json:"namespace"`
 	Policies  []Policy `json:"policies,omitempty"`
-	// Redis says how to reach the shared counters.
-	Redis store.Settings `json:"redis"`
+	// Redis says how to reach the shared counters. A pod without policies is not told.
+	Redis store.Settings `json:"redis,omitzero"`
 	// TrustedProxies is the installation's default, for ports without a policy.
 	TrustedProxies []string `json:"trustedProxies,omitempty"`
 }
@@ -37,6 +37,8 @@ type Policy struct {
 // A Report is a sidecar's whole state. Each replaces the one before.
 type Report struct {
 	Policies []PolicyState `json:"policies,omitempty"`
+	// Intercepted lists the pod's ports whose connections come to the sidecar.
+	Intercepted []uint16 `json:"intercepted,omitempty"`
 	// NotHTTP lists inspected ports that carry another protocol.
 	NotHTTP []uint16 `json:"notHTTP,omitempty"`
 	// StoreError says why Redis cannot be used. It is empty while it can.
@@ -58,4 +60,19 @@ type PolicyState struct {
 	// UntrustedProxy is the address of a peer that seems to forward for many
 	// clients, which the policy counts as one because it does not trust that peer.
 	UntrustedProxy string `json:"untrustedProxy,omitempty"`
+}
+
+// A Sidecar is one that is connected to a manager.
+type Sidecar struct {
+	// Namespace and Pod name its pod, and UID is that pod's.
+	Namespace string `json:"namespace"`
+	Pod       string `json:"pod"`
+	UID       string `json:"uid"`
+	// Report is nil once it has disconnected.
+	Report *Report `json:"report,omitempty"`
+}
+
+// Changes are what one manager tells the leader of its sidecars. The first lists them all.
+type Changes struct {
+	Sidecars []Sidecar `json:"sidecars,omitempty"`
 }

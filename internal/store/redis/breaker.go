@@ -2,6 +2,7 @@ package redis
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -19,16 +20,20 @@ const (
 type breaker struct {
 	cause   atomic.Pointer[error]
 	tripped chan struct{}
-	stop    func()
+	// probed is closed once the first probe has ended.
+	probed chan struct{}
+	stop   func()
 }
 
 // newBreaker calls changed, from one goroutine, when a probe finds the health changed.
 func newBreaker(probe func(context.Context) error, changed func(error)) *breaker {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
-	b := &breaker{tripped: make(chan struct{}, 1), stop: func() { cancel(); <-done }}
+	b := &breaker{tripped: make(chan struct{}, 1), probed: make(chan struct{}), stop: func() { cancel(); <-done }}
 	go func() {
 		defer close(done)
+		probed := sync.OnceFunc(func() { close(b.probed) })
+		defer probed()
 		for down := false; ; {
 			err := probe(ctx)
 			if ctx.Err() != nil {
@@ -45,6 +50,7 @@ func newBreaker(probe func(context.Context) error, changed func(error)) *breaker
 				changed(err)
 			}
 			down = err != nil
+			probed()
 			select {
 			case <-ctx.Done():
 				return

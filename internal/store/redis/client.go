@@ -3,9 +3,11 @@
 package redis
 
 import (
+	"cmp"
+	"context"
 	"errors"
-	"fmt"
-	"net/url"
+	"net"
+	"sync"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -20,6 +22,7 @@ func init() { logging.Disable() }
 // A Client is a pool of connections to Redis.
 type Client struct {
 	redis   goredis.UniversalClient
+	options *goredis.UniversalOptions
 	timeout time.Duration
 	// clock replaces Redis's in tests.
 	clock func() time.Time
@@ -27,24 +30,11 @@ type Client struct {
 
 // Open checks the settings and returns a client. It does not wait for Redis.
 func Open(settings store.Settings) (*Client, error) {
-	options, err := goredis.ParseURL(settings.URL)
+	options, err := optionsOf(settings)
 	if err != nil {
-		// A url.Error repeats the URL, with its password.
-		if _, ok := errors.AsType[*url.Error](err); ok {
-			err = errors.New("it is malformed; percent-encode any special characters in its password")
-		}
-		return nil, fmt.Errorf("the Redis URL must be redis://[user:password@]host:port[/db] or rediss://: %w", err)
+		return nil, err
 	}
-	if settings.Username != "" {
-		options.Username = settings.Username
-	}
-	if settings.Password != "" {
-		options.Password = settings.Password
-	}
-	c := &Client{timeout: settings.Timeout}
-	if c.timeout <= 0 {
-		c.timeout = store.DefaultTimeout
-	}
+	c := &Client{options: options, timeout: cmp.Or(max(settings.Timeout, 0), store.DefaultTimeout)}
 	options.Protocol = 2
 	options.DisableIdentity = true
 	options.ContextTimeoutEnabled = true
@@ -52,7 +42,7 @@ func Open(settings store.Settings) (*Client, error) {
 	options.DialTimeout = max(c.timeout, time.Second)
 	options.ReadTimeout = max(c.timeout, 5*time.Second)
 	options.PoolSize = 16
-	c.redis = goredis.NewClient(options)
+	c.redis = goredis.NewUniversalClient(options)
 	return c, nil
 }
 
@@ -62,3 +52,57 @@ func (c *Client) UseClock(clock func() time.Time) { c.clock = clock }
 
 // Close closes the connections.
 func (c *Client) Close() error { return c.redis.Close() }
+
+// eachServer calls do for every server that holds data or may come to, and goes on after an error.
+func (c *Client) eachServer(ctx context.Context, do func(*goredis.Client) error) error {
+	var (
+		mu   sync.Mutex
+		errs []error
+	)
+	visit := func(_ context.Context, server *goredis.Client) error {
+		err := do(server)
+		mu.Lock()
+		defer mu.Unlock()
+		errs = append(errs, err)
+		return nil
+	}
+	switch r := c.redis.(type) {
+	case *goredis.ClusterClient:
+		if err := r.ForEachShard(ctx, visit); err != nil {
+			return err
+		}
+	case *goredis.Client:
+		_ = visit(ctx, r)
+		for _, address := range c.replicas(ctx) {
+			options := c.options.Simple()
+			options.Addr = address
+			replica := goredis.NewClient(options)
+			_ = visit(ctx, replica)
+			_ = replica.Close()
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// replicas gives those that the first Sentinel to answer takes to be up.
+func (c *Client) replicas(ctx context.Context) (addresses []string) {
+	if c.options.MasterName == "" {
+		return nil
+	}
+	for _, address := range c.options.Addrs {
+		options := c.options.Simple()
+		options.Addr, options.Username, options.Password, options.DB = address, c.options.SentinelUsername, c.options.SentinelPassword, 0
+		sentinel := goredis.NewSentinelClient(options)
+		replicas, err := sentinel.Replicas(ctx, c.options.MasterName).Result()
+		if _ = sentinel.Close(); err != nil {
+			continue
+		}
+		for _, r := range replicas {
+			if r["flags"] == "slave" {
+				addresses = append(addresses, net.JoinHostPort(r["ip"], r["port"]))
+			}
+		}
+		break
+	}
+	return addresses
+}

@@ -28,13 +28,15 @@ type Hooks struct {
 	Called func(took time.Duration, err error)
 }
 
-// Store returns the store of a namespace. It watches Redis's health until it is closed.
+// Store returns the store of a namespace, once it has found out whether Redis answers.
+// It watches Redis's health until it is closed.
 func (c *Client) Store(namespace string, hooks Hooks) *Store {
 	s := &Store{client: c, space: keyspaceOf(namespace), hooks: hooks}
 	s.batcher.send = func(ctx context.Context, keys, args [][]byte) ([]string, error) {
 		return s.run(ctx, decideScript, keys, args)
 	}
 	s.breaker = newBreaker(s.probe, hooks.Health)
+	<-s.breaker.probed
 	return s
 }
 

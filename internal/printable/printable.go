@@ -1,0 +1,28 @@
+// Package printable makes text from clients fit for a status, a log or a terminal.
+package printable
+
+import (
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// Text escapes what is not printable, and cuts the result to at most this many bytes.
+func Text(s string, most int) string {
+	const more = "…"
+	var b strings.Builder
+	fits := 0
+	for _, r := range s {
+		if unicode.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+		if b.Len() > most {
+			return b.String()[:fits] + more
+		} else if b.Len() <= most-len(more) {
+			fits = b.Len()
+		}
+	}
+	return b.String()
+}
