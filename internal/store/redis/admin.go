@@ -68,3 +68,9 @@ func (c *Client) EvictionPolicy(ctx context.Context) (string, error) {
 	policy, _ := evicting.Load().(string)
 	return policy, err
 }
+
+// A ServerError is one with which Redis answered.
+type ServerError = goredis.Error
+
+// Ping asks whether any server answers.
+func (c *Client) Ping(ctx context.Context) error { return c.redis.Ping(ctx).Err() }
