@@ -81,8 +81,11 @@ func run() error {
 
 	flag.TextVar(&level, "log-level", slog.LevelInfo, "debug, info, warn or error")
 	showVersion := flag.Bool("version", false, "print the version")
+	selfTest := flag.String("self-test", "", "check the managers behind this Service `host`, and exit")
 	flag.Parse()
 	switch {
+	case *selfTest != "":
+		return manager.SelfTest(signals.SetupSignalHandler(), *selfTest, os.Stdout)
 	case *showVersion:
 		fmt.Println(version.String())
 		return nil

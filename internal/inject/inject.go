@@ -16,7 +16,7 @@ const (
 	initName    = "limiter-init"
 	tokenVolume = "limiter-token"
 	cacheVolume = "limiter-cache"
-	tokenDir    = "/var/run/limiter/token" //nolint:gosec // a path
+	tokenDir    = "/var/run/limiter/token"
 	cacheDir    = "/var/run/limiter/cache"
 	program     = "/usr/local/bin/limiter-proxy"
 	nonRoot     = 65532

@@ -89,7 +89,7 @@ func (p *Probe) checkHealth(ctx context.Context, address, userAgent string) erro
 
 // probeClient does as the kubelet does: it checks no certificate, and follows redirects within the host.
 var probeClient = &http.Client{
-	Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true, DisableCompression: true}, //nolint:gosec // see above
+	Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true, DisableCompression: true},
 	CheckRedirect: func(r *http.Request, via []*http.Request) error {
 		if r.URL.Hostname() != via[0].URL.Hostname() {
 			return http.ErrUseLastResponse

@@ -22,6 +22,8 @@ type Plan struct {
 	Rejection *Rejection
 	// ExpressionErrors counts the expressions that failed to evaluate.
 	ExpressionErrors int
+	// Labelled, if set before Evaluate, gives every check a label, and not only those that can lock out.
+	Labelled bool
 
 	guarded    []guarded
 	evaluation evaluation
@@ -38,7 +40,9 @@ func (p *Plan) Reset() {
 // A Rejection says which part of a request cannot be used, in words for its client.
 type Rejection struct {
 	Policy *Policy
-	What   string
+	// Idempotency is set if it is a claim that cannot be made.
+	Idempotency *Idempotency
+	What        string
 	// Err is ErrMissing, an error of package request, or one of Request.ReadBody.
 	Err error
 }
@@ -95,7 +99,7 @@ func (p *Policy) Evaluate(r *request.Request, verifier Verifier, plan *Plan) {
 
 func (e *evaluation) reject(what string, err error) {
 	if e.rejection == nil {
-		e.rejection = &Rejection{e.policy, what, err}
+		e.rejection = &Rejection{Policy: e.policy, What: what, Err: err}
 	}
 }
 
@@ -151,7 +155,7 @@ func (e *evaluation) apply(l *Limit) {
 	if allowance.unlimited {
 		return
 	}
-	client, ok := e.identify(l.key, l.ID, forCounter, l.LocksOut())
+	client, ok := e.identify(l.key, l.ID, forCounter, l.LocksOut() || e.plan.Labelled)
 	if !ok {
 		return
 	}

@@ -56,7 +56,10 @@ func (c *compiler) idempotency(at *field.Path, spec *v1.Idempotency, r *rule) *I
 	i.ReleaseOn = c.statuses(at.Child("releaseOn"), releaseOn)
 	i.FailOpen = choice(c, at.Child("onStoreFailure"), v1.StoreFailure(spec.OnStoreFailure), v1.StoreFailureDeny,
 		v1.StoreFailureDeny, v1.StoreFailureAllow) == v1.StoreFailureAllow
-	i.Duplicate = c.answer(at.Child("response"), spec.Response, Response{Status: http.StatusConflict, ContentType: defaultRefusal.ContentType})
+	i.Duplicate = c.answer(at.Child("response"), spec.Response, Response{Status: http.StatusConflict})
+	if i.Duplicate.Body != nil && i.Duplicate.ContentType == "" {
+		i.Duplicate.ContentType = defaultRefusal.ContentType
+	}
 
 	// Stored records are found by these digests: what goes into them must never change.
 	// The caller's ifMissing and redact are left out, so that editing them loses no record.
@@ -113,6 +116,7 @@ func (p *Plan) Claims() ([]Claim, *Rejection) {
 		g := &p.guarded[i]
 		claim, ok := g.claim()
 		if g.evaluation.rejection != nil {
+			g.evaluation.rejection.Idempotency = g.Idempotency
 			return nil, g.evaluation.rejection
 		}
 		if ok && !slices.ContainsFunc(claims, func(c Claim) bool { return c.Key == claim.Key }) {

@@ -4,11 +4,10 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 
 	v1 "github.com/limiter-operator/limiter/api/v1"
+	"github.com/limiter-operator/limiter/internal/printable"
 	"github.com/limiter-operator/limiter/internal/request"
 	"github.com/limiter-operator/limiter/internal/store"
 )
@@ -199,19 +198,5 @@ func extendLabel(label, part string, redact bool) string {
 	if label != "" {
 		part = label + ", " + part
 	}
-	if len(part) <= maxLabel && !strings.ContainsFunc(part, func(r rune) bool { return r < ' ' || r > '~' }) {
-		return part
-	}
-	var b strings.Builder
-	for _, r := range part {
-		text := string(r)
-		if !unicode.IsPrint(r) {
-			text = strings.Trim(strconv.QuoteRuneToASCII(r), "'")
-		}
-		if b.Len()+len(text) > maxLabel-len("…") {
-			return b.String() + "…"
-		}
-		b.WriteString(text)
-	}
-	return b.String()
+	return printable.Text(part, maxLabel)
 }

@@ -9,6 +9,9 @@ import (
 
 // Text escapes what is not printable, and cuts the result to at most this many bytes.
 func Text(s string, most int) string {
+	if len(s) <= most && !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return s
+	}
 	const more = "…"
 	var b strings.Builder
 	fits := 0

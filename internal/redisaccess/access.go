@@ -57,7 +57,9 @@ type user struct {
 }
 
 // New returns an access that has no settings yet.
-func New(o Options) *Access { return &Access{Options: o, users: map[string]*user{}} }
+func New(o Options) *Access {
+	return &Access{Options: o, users: map[string]*user{}, health: Health{Problem: "the manager has not reached Redis yet"}}
+}
 
 // Set changes the settings, unless they are unusable.
 func (a *Access) Set(settings store.Settings) error {

@@ -85,7 +85,7 @@ func (a *admission) decide(v *proxy.Verdict) requestResult {
 		}
 	}
 	if rejection := a.plan.Rejection; rejection != nil {
-		return a.reject(v, rejection, false)
+		return a.reject(v, rejection)
 	}
 
 	var hold *limiter.Hold
@@ -150,7 +150,7 @@ func (a *admission) record() {
 func (a *admission) deduplicate(v *proxy.Verdict) (*idempotency.Run, requestResult) {
 	claims, rejection := a.plan.Claims()
 	if rejection != nil {
-		return nil, a.reject(v, rejection, true)
+		return nil, a.reject(v, rejection)
 	} else if len(claims) == 0 {
 		return nil, resultAdmitted
 	}

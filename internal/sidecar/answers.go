@@ -31,7 +31,7 @@ func retryAfter(v *proxy.Verdict, wait time.Duration) {
 func overlay(a proxy.Answer, r *policy.Response) *proxy.Answer {
 	a.Status, a.Header = r.Status, slices.Clone(a.Header)
 	if r.Body != nil {
-		a.Body, a.Header[0].Value = r.Body, "application/json"
+		a.Body = r.Body
 	}
 	a.Header[0].Value = cmp.Or(r.ContentType, a.Header[0].Value)
 	for _, h := range r.Headers {
@@ -66,7 +66,7 @@ func (a *admission) refuse(v *proxy.Verdict) requestResult {
 }
 
 // reject answers a request that cannot be counted.
-func (a *admission) reject(v *proxy.Verdict, r *policy.Rejection, forClaim bool) requestResult {
+func (a *admission) reject(v *proxy.Verdict, r *policy.Rejection) requestResult {
 	status := http.StatusBadRequest
 	switch {
 	case errors.Is(r.Err, request.ErrTooLarge):
@@ -78,7 +78,7 @@ func (a *admission) reject(v *proxy.Verdict, r *policy.Rejection, forClaim bool)
 		retryAfter(v, time.Second)
 	}
 	source := v1.SourceNone
-	if forClaim {
+	if r.Idempotency != nil {
 		source = r.Idempotency.Source
 	}
 	v.Answer = errorAnswer(source, status, r.Error())

@@ -1,0 +1,56 @@
+VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/limiter/Chart.yaml)
+IMAGE ?= limiter:$(VERSION)
+DOCKER ?= docker
+
+# hack/tools puts what is not on PATH here.
+export LIMITER_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/limiter
+export PATH := $(PATH):$(LIMITER_TOOLS)/bin
+# With the same settings everywhere, only the race detector compiles the dependencies a second time.
+export CGO_ENABLED := 0
+export GOFLAGS += -trimpath
+export VERSION
+
+LDFLAGS = -s -w -X github.com/limiter-operator/limiter/internal/version.release=$(VERSION)
+
+.PHONY: help build demo test lint generate check-generated e2e bench image dist
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "  %-16s %s\n", $$1, $$2}'
+
+build: ## Write the three programs to bin/
+	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+
+demo: build ## Show limits, a lockout and idempotency without a cluster; KEEP=1 leaves it running
+	@hack/tools redis-server etcd kube-apiserver kubectl
+	@go build -o bin/demo ./hack/demo && bin/demo $(if $(KEEP),--keep)
+
+test: ## Run the unit, Redis and API server tests under the race detector
+	@hack/tools redis-server valkey-server etcd kube-apiserver kubectl helm curl node
+	CGO_ENABLED=1 go test -race -vet=off ./...
+
+lint: ## Run golangci-lint and go vet
+	@hack/tools golangci-lint
+	@env golangci-lint run --build-tags e2e
+	go vet -tags e2e ./...
+
+generate: ## Write the generated files
+	@hack/tools controller-gen helm
+	hack/generate
+
+check-generated: ## Fail if a generated file is out of date
+	@hack/tools controller-gen helm
+	hack/generate --check
+
+e2e: build ## Test on a node of its own (Linux, root), or on the cluster of KUBECONFIG
+	hack/e2e $(ARGS)
+
+bench: build ## Measure the proxy beside nginx and Traefik (Linux)
+	@hack/tools redis-server traefik wrk nginx
+	@go build -o bin/bench ./hack/bench && bin/bench $(ARGS)
+
+image: ## Build the image, as IMAGE
+	$(DOCKER) build --build-arg VERSION=$(VERSION) -t $(IMAGE) .
+
+dist: ## Write the release's files to dist/
+	@hack/tools helm kubectl
+	LDFLAGS='$(LDFLAGS)' IMAGE=$(IMAGE) hack/dist

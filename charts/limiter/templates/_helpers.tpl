@@ -1,0 +1,71 @@
+{{- define "limiter.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-limiter" .Release.Name) (contains "limiter" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $name | trunc 50 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* Takes the root and a component. */}}
+{{- define "limiter.selector" -}}
+app.kubernetes.io/name: limiter
+app.kubernetes.io/instance: {{ (index . 0).Release.Name | quote }}
+app.kubernetes.io/component: {{ index . 1 }}
+{{- end -}}
+
+{{- define "limiter.labels" -}}
+{{- $root := index . 0 -}}
+{{ include "limiter.selector" . }}
+app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ $root.Release.Service }}
+{{- with $root.Values.commonLabels }}
+{{ toYaml . }}
+{{- end }}
+{{- end -}}
+
+{{/* Takes the root, a component and the end of the name. */}}
+{{- define "limiter.metadata" -}}
+name: {{ include "limiter.name" (index . 0) }}{{ index . 2 }}
+namespace: {{ (index . 0).Release.Namespace | quote }}
+labels:
+  {{- include "limiter.labels" . | nindent 2 }}
+{{- end -}}
+
+{{/* Takes an image's values and its default tag. */}}
+{{- define "limiter.image" -}}
+{{- $image := index . 0 -}}
+{{- if $image.digest -}}
+{{ $image.repository }}@{{ $image.digest }}
+{{- else -}}
+{{ $image.repository }}:{{ include "limiter.plain" ($image.tag | default (index . 1)) }}
+{{- end -}}
+{{- end -}}
+
+{{/* Helm would write a large number from a values file with an exponent. */}}
+{{- define "limiter.plain" -}}
+{{ if kindIs "float64" . }}{{ int64 . }}{{ else }}{{ . }}{{ end }}
+{{- end -}}
+
+{{- define "limiter.bundled" -}}
+{{ if not (or .Values.redis.url .Values.redis.existingSecret) }}true{{ end }}
+{{- end -}}
+
+{{/* Takes the values of the manager or of Redis. */}}
+{{- define "limiter.scheduling" -}}
+nodeSelector: {{ merge (deepCopy .nodeSelector) (dict "kubernetes.io/os" "linux") | toJson }}
+{{- with .podSecurityContext }}
+securityContext: {{ toJson . }}
+{{- end }}
+{{- with .priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with .tolerations }}
+tolerations: {{ toJson . }}
+{{- end }}
+{{- with .affinity }}
+affinity: {{ toJson . }}
+{{- end }}
+{{- end -}}
+
+{{- define "limiter.confined" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end -}}

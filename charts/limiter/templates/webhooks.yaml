@@ -1,0 +1,49 @@
+{{- /* The manager writes caBundle. */ -}}
+{{- $name := include "limiter.name" . }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "limiter.labels" (list . "manager") | nindent 4 }}
+webhooks:
+{{- range list "namespace" "pod" }}
+- name: {{ . }}.inject.limiter.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  # A pod that opts in must not start without its limits. No other pod comes here.
+  failurePolicy: Fail
+  clientConfig:
+    service: {name: {{ $name }}, namespace: {{ quote $.Release.Namespace }}, path: /inject}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ quote $.Release.Namespace }}]}
+    - {key: limiter.dev/inject, operator: {{ ternary "In" "NotIn" (eq . "namespace") }}, values: [enabled]}
+  objectSelector:
+    matchExpressions:
+    {{- if eq . "namespace" }}
+    - {key: limiter.dev/inject, operator: NotIn, values: [disabled]}
+    {{- else }}
+    - {key: limiter.dev/inject, operator: In, values: [enabled]}
+    {{- end }}
+{{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "limiter.labels" (list . "manager") | nindent 4 }}
+webhooks:
+- name: validate.limiter.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  # A policy can be applied straight after the chart. An invalid one then shows in its status.
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  clientConfig:
+    service: {name: {{ $name }}, namespace: {{ quote .Release.Namespace }}, path: /validate}
+  rules:
+  - {apiGroups: [limiter.dev], apiVersions: [v1], resources: [ratelimitpolicies], operations: [CREATE, UPDATE]}

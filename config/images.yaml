@@ -1,0 +1,4 @@
+# Makes an image set with kustomize the sidecars' too.
+images:
+- kind: Deployment
+  path: spec/template/spec/containers/env/value
