@@ -165,7 +165,7 @@ func (e *evaluation) remember(key variableName, build func() ref.Val) ref.Val {
 
 func (e *evaluation) unreadable(what string, err error) ref.Val {
 	e.reject(what, err)
-	return types.WrapErr(&Rejection{e.policy, what, err})
+	return types.WrapErr(&Rejection{Policy: e.policy, What: what, Err: err})
 }
 
 func (e *evaluation) headersVariable() ref.Val {

@@ -1,92 +1,65 @@
-// Package redistest runs a real Redis for a test.
+// Package redistest runs real Redis servers for a test.
 package redistest
 
 import (
 	"context"
 	"net"
-	"os/exec"
-	"strconv"
+	"os"
+	"path/filepath"
 	"testing"
-	"time"
 
 	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/limiter-operator/limiter/internal/testbed"
 )
 
-// A Server is a redis-server on loopback that ends with its test.
+// A Server is one on loopback that ends with its test.
 type Server struct {
+	*testbed.Process
 	// Addr is its host:port, and URL the same as a Redis URL.
 	Addr, URL string
 	// Client is connected as the default user, without a password.
 	Client *goredis.Client
 
 	tb      testing.TB
+	program string
 	args    []string
-	process *exec.Cmd
-	exited  chan struct{}
 }
 
-// Start runs redis-server from PATH, with further arguments, and waits until it answers.
+// Start runs redis-server from PATH, with further arguments, and waits until it listens.
 func Start(tb testing.TB, args ...string) *Server {
 	tb.Helper()
-	// Another process can take the port between our choosing it and Redis binding it.
-	for range 5 {
-		port := strconv.Itoa(freePort(tb))
-		s := &Server{tb: tb, Addr: net.JoinHostPort("127.0.0.1", port)}
-		s.URL = "redis://" + s.Addr
-		s.args = append([]string{"--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", tb.TempDir()}, args...)
-		s.Client = goredis.NewClient(&goredis.Options{Addr: s.Addr})
-		tb.Cleanup(func() {
-			_ = s.Client.Close()
-			s.Kill()
-		})
-		if s.start() {
-			return s
-		}
-	}
-	tb.Fatalf("redis-server %q does not start", args)
-	return nil
+	return StartProgram(tb, "redis-server", "", args...)
 }
 
-func freePort(tb testing.TB) int {
+// StartProgram runs a server with a configuration file.
+func StartProgram(tb testing.TB, program, config string, args ...string) *Server {
 	tb.Helper()
-	l, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
-	if err != nil {
+	s, dir := &Server{tb: tb, program: program, Addr: testbed.FreeAddress()}, tb.TempDir()
+	file := filepath.Join(dir, "server.conf")
+	if err := os.WriteFile(file, []byte(config), 0o600); err != nil {
 		tb.Fatal(err)
 	}
-	defer l.Close()
-	return l.Addr().(*net.TCPAddr).Port
+	host, port, _ := net.SplitHostPort(s.Addr)
+	s.args = append([]string{file, "--bind", host, "--port", port, "--dir", dir, "--save", ""}, args...)
+	s.URL, s.Client = "redis://"+s.Addr, goredis.NewClient(&goredis.Options{Addr: s.Addr})
+	s.start()
+	tb.Cleanup(func() {
+		_ = s.Client.Close()
+		s.Kill()
+	})
+	return s
 }
 
-func (s *Server) start() bool {
+func (s *Server) start() {
 	s.tb.Helper()
-	process, exited := exec.CommandContext(context.Background(), "redis-server", s.args...), make(chan struct{})
-	if err := process.Start(); err != nil {
-		s.tb.Fatalf("%v; make test installs it", err)
+	var err error
+	if s.Process, err = testbed.Start(s.program, s.args...); err != nil {
+		s.tb.Fatalf("%v; make test fetches it", err)
 	}
-	s.process, s.exited = process, exited
-	go func() {
-		_ = process.Wait()
-		close(exited)
-	}()
-	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline); {
-		select {
-		case <-exited:
-			return false
-		case <-time.After(10 * time.Millisecond):
-		}
-		if conn, err := new(net.Dialer).DialContext(context.Background(), "tcp", s.Addr); err == nil {
-			_ = conn.Close()
-			return true
-		}
-	}
-	return false
-}
-
-// Kill ends the server at once.
-func (s *Server) Kill() {
-	if s.process != nil {
-		_ = s.process.Process.Kill()
-		<-s.exited
+	if err := s.AwaitPort(context.Background(), s.Addr); err != nil {
+		s.Kill()
+		s.tb.Fatal(err)
 	}
 }
 
@@ -94,8 +67,18 @@ func (s *Server) Kill() {
 func (s *Server) Restart() {
 	s.tb.Helper()
 	s.Kill()
-	if !s.start() {
-		s.tb.Fatal("redis-server does not start again")
+	s.start()
+}
+
+// Do runs a command that must succeed.
+func (s *Server) Do(words ...string) {
+	s.tb.Helper()
+	args := make([]any, len(words))
+	for i, word := range words {
+		args[i] = word
+	}
+	if err := s.Client.Do(context.Background(), args...).Err(); err != nil {
+		s.tb.Fatalf("%q: %v", words, err)
 	}
 }
 

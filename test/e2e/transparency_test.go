@@ -1,0 +1,146 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	v1 "github.com/limiter-operator/limiter/api/v1"
+	"github.com/limiter-operator/limiter/internal/targets"
+	"github.com/limiter-operator/limiter/test/shop/ask"
+)
+
+func TestApplicationsDoNotNotice(t *testing.T) {
+	for name, test := range map[string]func(*testing.T){
+		"probes": testProbes, "job": testJob, "redis": testOtherProtocol, "restricted": testRestricted, "hostNetwork": testHostNetwork,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t)
+		})
+	}
+}
+
+func testProbes(t *testing.T) {
+	s := newSite(t, injected)
+	s.deploy(1, `startupProbe: {grpc: {port: 9090}, periodSeconds: 1, failureThreshold: 60},
+		readinessProbe: {httpGet: {path: /, port: web}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 1},
+		livenessProbe: {tcpSocket: {port: web}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 3}`)
+	pod := s.pods()[0]
+
+	if r := s.ask(ask.Question{URL: "http://" + net.JoinHostPort(pod.Status.PodIP, "9000")})[0]; r.Error == "" {
+		t.Errorf("a listener on 127.0.0.1 answered another pod: %+v", r)
+	}
+	if r := s.ask(ask.Question{URL: "http://" + net.JoinHostPort(pod.Status.PodIP, "4781")})[0]; r.Error == "" {
+		t.Errorf("the sidecar's own port led somewhere: %+v", r)
+	}
+
+	s.enforce("exempt: [{paths: [/die]}], limits: [{name: all, requests: 2, per: 1h, key: [{type: Global}]}]")
+	if len(pod.Status.PodIPs) != 2 {
+		t.Fatalf("the pod has the addresses %v, and the test needs a dual-stack cluster", pod.Status.PodIPs)
+	}
+	if seen := s.expect(ask.Question{URL: podURL(pod.Status.PodIPs[1].IP, "/")}, 200, 200, 429)[0].Header.Get("Seen-For"); !strings.Contains(seen, ":") {
+		t.Errorf("over IPv6 the application saw the client %q", seen)
+	}
+	s.expect(ask.Question{URL: s.url("/")}, 429)
+	for range 8 {
+		if time.Sleep(500 * time.Millisecond); !s.allReady() {
+			t.Fatal("a pod whose limit is used up is not Ready")
+		}
+	}
+
+	s.expect(ask.Question{Method: "POST", URL: podURL(pod.Status.PodIP, "/die")}, 200, 502)
+	s.within(slow, "the TCP probe to restart the dead application", func() bool { return s.pods()[0].Status.ContainerStatuses[0].RestartCount > 0 })
+}
+
+func testJob(t *testing.T) {
+	s := newSite(t, injected)
+	s.apply(`{apiVersion: batch/v1, kind: Job, metadata: {name: once}, spec: {template: {spec: {restartPolicy: Never,
+		initContainers: [{name: prepare, image: "localhost/shop:e2e", args: [--job]}],
+		containers: [{name: once, image: "localhost/shop:e2e", args: [--job], ports: [{containerPort: 4780}]}]}}}}`)
+	s.kubectl("wait", "--for=condition=Complete", "job/once", "--timeout=2m")
+	if pod := s.pods()[0]; targets.Sidecar(&pod) == nil || pod.Status.Phase != corev1.PodSucceeded {
+		t.Errorf("the pod is %s, with the init containers %v", pod.Status.Phase, pod.Spec.InitContainers)
+	}
+}
+
+func testOtherProtocol(t *testing.T) {
+	s := newSite(t, injected)
+	s.apply(`
+apiVersion: v1
+kind: Service
+metadata: {name: shop}
+spec: {selector: {app: cache}, ports: [{port: 6379}]}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: cache, labels: {app: cache}}
+spec: {containers: [{name: redis, image: "localhost/redis:e2e", args: [--protected-mode, "no", --save, ""],
+  ports: [{containerPort: 6379}], readinessProbe: {tcpSocket: {port: 6379}, periodSeconds: 1}}]}
+`)
+	s.kubectl("wait", "--for=condition=Ready", "pod/cache", "--timeout=2m")
+	ping := func() {
+		t.Helper()
+		for _, r := range s.ask(ask.Question{Raw: true, URL: net.JoinHostPort(s.pods()[0].Status.PodIP, "6379"), Body: "*1\r\n$4\r\nPING\r\n", Count: 3}) {
+			if r.Body != "+PONG\r\n" {
+				t.Errorf("PING got %+v", r)
+			}
+		}
+	}
+	ping()
+	s.enforce("limits: [{name: none, requests: 0, per: 1s}]")
+	ping()
+	s.contains(s.awaitCondition(v1.ConditionReady, v1.ReasonNotHTTP).Message, "port 6379")
+}
+
+func testRestricted(t *testing.T) {
+	s := newSite(t, injected, "pod-security.kubernetes.io/enforce=restricted")
+	s.deploy(1, readiness)
+	s.enforce("limits: [{name: per-ip, requests: 2, per: 1h}]")
+	s.expect(ask.Question{URL: s.url("/")}, 200, 200, 429)
+	s.kubectl("patch", "service", "shop", "--type=json", "-p", `[{"op": "replace", "path": "/spec/ports/0/targetPort", "value": 8080}]`)
+	s.awaitCondition(v1.ConditionReady, v1.ReasonPortNotIntercepted)
+}
+
+func testHostNetwork(t *testing.T) {
+	s := newSite(t, injected)
+	out := s.must(run(`{apiVersion: v1, kind: Pod, metadata: {name: host}, spec: {hostNetwork: true, containers: [{name: a, image: "localhost/shop:e2e"}]}}`,
+		"kubectl", "-n", s.name, "create", "--dry-run=server", "-o", "yaml", "-f", "-"))
+	if s.contains(out, "Warning: this pod gets no Limiter sidecar", "limiter.dev/skipped: it uses hostNetwork"); strings.Contains(out, "initContainers") {
+		t.Errorf("the pod was injected:\n%s", out)
+	}
+}
+
+func TestRollingRestartFailsNoRequest(t *testing.T) {
+	s := newSite(t, injected)
+	s.deploy(2, readiness+", args: [--drain=4s]")
+	s.enforce("limits: [{name: per-ip, algorithm: TokenBucket, requests: 100000, per: 1s}]")
+	old := s.pods()
+
+	var failures []string
+	served, done := map[string]int{}, make(chan error, 1)
+	go func() {
+		_, err := run("", "sh", "-c", fmt.Sprintf("sleep 1; kubectl -n %s rollout restart deployment/shop && kubectl -n %[1]s wait --for=delete pod/%s pod/%s --timeout=2m", s.name, old[0].Name, old[1].Name))
+		done <- err
+	}()
+	for len(done) == 0 {
+		q := ask.Question{Method: "POST", URL: s.url("/orders?wait=20ms"), Body: "book", Clients: 2, For: 4 * time.Second, Pause: 5 * time.Millisecond}
+		fresh := s.begin(q)
+		q.KeepAlive, q.Method, q.Body = true, "GET", ""
+		for _, r := range append(s.ask(q), fresh()...) {
+			if served[r.Header.Get("Served-By")]++; r.Status/100 != 2 || r.Header.Get("RateLimit") == "" {
+				failures = append(failures, fmt.Sprintf("%+v", r))
+			}
+		}
+	}
+	s.must("", <-done)
+	if t.Log("requests by pod:", served); len(failures) > 0 || len(served) != 4 {
+		t.Errorf("%d requests failed or went uncounted: %q", len(failures), failures[:min(len(failures), 5)])
+	}
+}
