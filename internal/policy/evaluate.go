@@ -83,18 +83,23 @@ type evaluation struct {
 func (p *Policy) Evaluate(r *request.Request, verifier Verifier, plan *Plan) {
 	e := &plan.evaluation
 	*e = evaluation{policy: p, request: r, verifier: verifier, plan: plan, scratch: e.scratch}
-	if len(p.exempt) > 0 {
-		exempt := true
-		e.eachReading(func() { exempt = exempt && e.first(p.exempt) != nil })
-		// What cannot be read earns no exemption, which is all that it could have earned here.
-		if e.rejection = nil; exempt {
-			return
-		}
+	if e.isExempt() {
+		return
 	}
 	e.eachReading(e.applyRules)
 	if len(p.policyWide) > 0 {
 		e.eachReading(e.askForLockouts)
 	}
+}
+
+func (e *evaluation) isExempt() bool {
+	exempt := len(e.policy.exempt) > 0
+	if exempt {
+		e.eachReading(func() { exempt = exempt && e.first(e.policy.exempt) != nil })
+	}
+	// What cannot be read earns no exemption, which is all that it could have earned here.
+	e.rejection = nil
+	return exempt
 }
 
 func (e *evaluation) reject(what string, err error) {

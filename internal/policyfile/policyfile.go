@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -178,4 +179,15 @@ func Check(source string, documents []Document) error {
 		}
 	}
 	return errors.Join(problems...)
+}
+
+// Spec gives a compiled limit of the document's policy as it was written.
+func (d *Document) Spec(l *policy.Limit) *v1.Limit {
+	limits := d.Object.Spec.Limits
+	for _, rule := range d.Object.Spec.Rules {
+		if string(rule.Name) == l.Rule {
+			limits = rule.Limits
+		}
+	}
+	return &limits[slices.IndexFunc(limits, func(spec v1.Limit) bool { return string(spec.Name) == l.Name })]
 }

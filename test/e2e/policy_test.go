@@ -134,7 +134,7 @@ func TestThreePods(t *testing.T) {
 func TestMistakesAreNamed(t *testing.T) {
 	s := newSite(t)
 	for spec, want := range map[string]string{
-		"limits: [{name: a, requests: 20000, per: 1m}]":                  "use SlidingWindowCounter",
+		"limits: [{name: a, requests: 20000, per: 1m}]":                 "use SlidingWindowCounter",
 		"rules: [{name: a, match: [{paths: ['/a/**/b']}], limits: []}]": "spec.rules[a].match[0].paths[0]",
 	} {
 		if out, err := run(policyManifest(spec), "kubectl", "-n", s.name, "apply", "-f", "-"); err == nil || !strings.Contains(out, want) {

@@ -41,7 +41,9 @@ func TestOutagesAndUpgrades(t *testing.T) {
 	step("helm upgrade changes the leader, and no status", func(s *site) {
 		before := s.kubectl("get", "rlp/shop", "-o", "jsonpath={.metadata.resourceVersion}")
 		s.must("", helm("upgrade", "--set-string", "podAnnotations.upgraded=yes"))
-		s.within(slow, "the old managers to go", func() bool { return strings.Count(s.kubectl("-n", system, "get", "pods", "-l", managers, "-o", "name"), "\n") == 2 })
+		s.within(slow, "the old managers to go", func() bool {
+			return strings.Count(s.kubectl("-n", system, "get", "pods", "-l", managers, "-o", "name"), "\n") == 2
+		})
 		time.Sleep(3 * time.Second)
 		if after := s.kubectl("get", "rlp/shop", "-o", "jsonpath={.metadata.resourceVersion}"); after != before {
 			s.Errorf("the status was written: %+v", s.status())
