@@ -1,0 +1,65 @@
+# Generated from charts/limiter by make generate. DO NOT EDIT.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: limiter
+  labels:
+    app.kubernetes.io/name: limiter
+    app.kubernetes.io/instance: "limiter"
+    app.kubernetes.io/component: manager
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+- name: namespace.inject.limiter.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  # A pod that opts in must not start without its limits. No other pod comes here.
+  failurePolicy: Fail
+  clientConfig:
+    service: {name: limiter, namespace: "limiter-system", path: /inject}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, "limiter-system"]}
+    - {key: limiter.dev/inject, operator: In, values: [enabled]}
+  objectSelector:
+    matchExpressions:
+    - {key: limiter.dev/inject, operator: NotIn, values: [disabled]}
+- name: pod.inject.limiter.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  # A pod that opts in must not start without its limits. No other pod comes here.
+  failurePolicy: Fail
+  clientConfig:
+    service: {name: limiter, namespace: "limiter-system", path: /inject}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, "limiter-system"]}
+    - {key: limiter.dev/inject, operator: NotIn, values: [enabled]}
+  objectSelector:
+    matchExpressions:
+    - {key: limiter.dev/inject, operator: In, values: [enabled]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: limiter
+  labels:
+    app.kubernetes.io/name: limiter
+    app.kubernetes.io/instance: "limiter"
+    app.kubernetes.io/component: manager
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+- name: validate.limiter.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  # A policy can be applied straight after the chart. An invalid one then shows in its status.
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  clientConfig:
+    service: {name: limiter, namespace: "limiter-system", path: /validate}
+  rules:
+  - {apiGroups: [limiter.dev], apiVersions: [v1], resources: [ratelimitpolicies], operations: [CREATE, UPDATE]}
