@@ -167,7 +167,10 @@ func (p *Plane) AddService(ctx context.Context, namespace, app string) error {
 func NewPod(namespace, name, app string) *corev1.Pod {
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{"app": app}},
-		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: app, Ports: []corev1.ContainerPort{{ContainerPort: AppPort}}}}},
+		Spec: corev1.PodSpec{
+			ServiceAccountName: "default",
+			Containers:         []corev1.Container{{Name: "app", Image: app, Ports: []corev1.ContainerPort{{ContainerPort: AppPort}}}},
+		},
 	}
 }
 

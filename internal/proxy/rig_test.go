@@ -1,0 +1,254 @@
+package proxy_test
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/limiter-operator/limiter/internal/proxy"
+	"github.com/limiter-operator/limiter/internal/testbed"
+)
+
+func TestMain(m *testing.M) {
+	// The fuzzing engine leaves its signal handler behind.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("os/signal.NotifyContext.func1"))
+}
+
+// patience ends a test that hangs. Nothing is expected to take nearly as long.
+const patience = 30 * time.Second
+
+// A rig is a proxy in front of one upstream, with a Gate that a test steers.
+type rig struct {
+	testing.TB
+	*proxy.Server
+	addr string
+
+	admit     func(*proxy.Request) proxy.Verdict
+	decisions atomic.Int32
+	ignores   atomic.Bool
+	notHTTP   atomic.Bool
+}
+
+func (r *rig) Inspects(uint16) bool { return !r.ignores.Load() }
+func (r *rig) NotHTTP(uint16)       { r.notHTTP.Store(true) }
+
+func (r *rig) Admit(request *proxy.Request) proxy.Verdict {
+	r.decisions.Add(1)
+	return r.admit(request)
+}
+
+// unchanged passes everything on without adding a byte.
+func unchanged(*proxy.Request) proxy.Verdict { return proxy.Verdict{TrustedPeer: true} }
+
+func always(v proxy.Verdict) func(*proxy.Request) proxy.Verdict {
+	return func(*proxy.Request) proxy.Verdict { return v }
+}
+
+var refusal = proxy.JSONAnswer(http.StatusTooManyRequests, "No")
+
+func listen(tb testing.TB) net.Listener {
+	tb.Helper()
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	check(tb, err)
+	tb.Cleanup(func() { _ = l.Close() })
+	return l
+}
+
+func check(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// newRig fails its test if a connection of the proxy outlives those of the test's clients.
+func newRig(tb testing.TB, upstream string, admit func(*proxy.Request) proxy.Verdict, bounds ...proxy.Bounds) *rig {
+	tb.Helper()
+	l := listen(tb)
+	r := &rig{TB: tb, addr: l.Addr().String(), admit: admit}
+	r.Server = proxy.NewServer(proxy.Options{Gate: r, Bounds: append(bounds, proxy.Bounds{})[0]})
+	go r.Serve(l, func(net.Conn) (proxy.Route, error) { return proxy.Route{Port: 80, Upstream: upstream}, nil })
+	tb.Cleanup(func() {
+		r.eventually("all connections to end", func() bool { return r.Connections() == 0 })
+		r.Shutdown(context.Background())
+	})
+	return r
+}
+
+func (r *rig) eventually(what string, holds func() bool) {
+	r.Helper()
+	check(r, testbed.Await(context.Background(), func() error {
+		if holds() {
+			return nil
+		}
+		return errors.New("waited in vain for " + what)
+	}))
+}
+
+// serve runs an application that speaks HTTP/1 and HTTP/2.
+func serve(tb testing.TB, handler http.HandlerFunc) string {
+	app := httptest.NewUnstartedServer(handler)
+	app.Config.Protocols = new(http.Protocols)
+	app.Config.Protocols.SetHTTP1(true)
+	app.Config.Protocols.SetUnencryptedHTTP2(true)
+	app.Start()
+	tb.Cleanup(app.Close)
+	return app.Listener.Addr().String()
+}
+
+func echo(w http.ResponseWriter, r *http.Request) {
+	body, _ := io.ReadAll(r.Body)
+	_, _ = w.Write(body)
+}
+
+// inBothVersions runs a test with a client for HTTP/1.1, and one for HTTP/2.
+func inBothVersions(t *testing.T, test func(*testing.T, *http.Client)) {
+	for _, version := range []string{"HTTP1", "HTTP2"} {
+		t.Run(version, func(t *testing.T) { test(t, newClient(version == "HTTP2")) })
+	}
+}
+
+func newClient(http2 bool) *http.Client {
+	protocols := new(http.Protocols)
+	protocols.SetHTTP1(!http2)
+	protocols.SetUnencryptedHTTP2(http2)
+	return &http.Client{Timeout: patience, Transport: &http.Transport{Protocols: protocols, DisableKeepAlives: true, DisableCompression: true}}
+}
+
+func fetch(tb testing.TB, client *http.Client, method, url string, body io.Reader) (*http.Response, string) {
+	tb.Helper()
+	request, err := http.NewRequest(method, url, body)
+	check(tb, err)
+	response, err := client.Do(request)
+	check(tb, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	check(tb, err)
+	return response, string(text)
+}
+
+// A peer is one end of a connection, played by hand.
+type peer struct {
+	tb testing.TB
+	*net.TCPConn
+	in *bufio.Reader
+}
+
+func newPeer(tb testing.TB, conn net.Conn, err error) *peer {
+	tb.Helper()
+	check(tb, err)
+	tb.Cleanup(func() { _ = conn.Close() })
+	check(tb, conn.SetDeadline(time.Now().Add(2*patience)))
+	return &peer{tb, conn.(*net.TCPConn), bufio.NewReader(conn)}
+}
+
+func dial(tb testing.TB, address string) *peer {
+	tb.Helper()
+	conn, err := net.Dial("tcp", address)
+	return newPeer(tb, conn, err)
+}
+
+func accept(tb testing.TB, l net.Listener) *peer {
+	tb.Helper()
+	check(tb, l.(*net.TCPListener).SetDeadline(time.Now().Add(patience)))
+	conn, err := l.Accept()
+	return newPeer(tb, conn, err)
+}
+
+// crlf lets a test write its lines with \n, and a bare line feed as \v.
+var crlf = strings.NewReplacer("\n", "\r\n", "\v", "\n").Replace
+
+func (p *peer) says(text string) *peer {
+	p.tb.Helper()
+	_, err := io.WriteString(p, crlf(text))
+	check(p.tb, err)
+	return p
+}
+
+func (p *peer) hears(text string) *peer {
+	p.tb.Helper()
+	got := make([]byte, len(crlf(text)))
+	if n, err := io.ReadFull(p.in, got); err != nil || string(got) != crlf(text) {
+		p.tb.Fatalf("heard %.300q, %v; want %.300q", got[:n], err, crlf(text))
+	}
+	return p
+}
+
+func (p *peer) hearsTheEnd() {
+	p.tb.Helper()
+	if rest, err := io.ReadAll(p.in); len(rest) > 0 || err != nil {
+		p.tb.Fatalf("heard %.300q, %v; want the end", rest, err)
+	}
+}
+
+func (p *peer) gets(status int) *http.Response {
+	p.tb.Helper()
+	response, err := http.ReadResponse(p.in, nil)
+	check(p.tb, err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode != status {
+		p.tb.Fatalf("got %s %.200q, %v; want %d", response.Status, body, err, status)
+	}
+	return response
+}
+
+// A diary is a Watcher that notes what it is told.
+type diary struct {
+	mu       sync.Mutex
+	entries  []string
+	kept     *proxy.Answer
+	finished bool
+}
+
+func (d *diary) note(entry string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.finished && !slices.Contains(d.entries, entry) {
+		d.entries = append(d.entries, entry)
+	}
+}
+
+func (d *diary) Answered(status int) { d.note(fmt.Sprint(status)) }
+func (d *diary) Left()               { d.note("left") }
+
+func (d *diary) Finished(o proxy.Outcome) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.entries = append(d.entries, [...]string{proxy.Complete: "complete", proxy.NotSent: "not sent", proxy.Broken: "broken"}[o.End])
+	d.kept, d.finished = o.Kept, true
+}
+
+func (d *diary) String() string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return strings.Join(d.entries, ", ")
+}
+
+func (r *rig) awaitDiary(d *diary, want string) {
+	r.Helper()
+	check(r, testbed.Await(context.Background(), func() error {
+		if got := d.String(); got != want {
+			return fmt.Errorf("the watcher was told %q, want %q", got, want)
+		}
+		return nil
+	}))
+}
+
+const (
+	get = "GET / HTTP/1.1\nHost: shop\n\n"
+	ok  = "HTTP/1.1 200 OK\nContent-Length: 2\n\nok"
+)

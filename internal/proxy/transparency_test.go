@@ -1,0 +1,181 @@
+package proxy_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/limiter-operator/limiter/internal/proxy"
+)
+
+// A conversation is turns, each of which the other end must have heard before the next is
+// taken. The client's begin with ">", the application's with "<". A turn of "EOF" closes
+// that direction.
+var conversations = map[string][]string{
+	"keep-alive": {">" + get, "<" + ok, ">" + get, "<" + ok, ">EOF", "<EOF"},
+	"spelling and order": {
+		">PURGE //a/../%2F%41;x?b=%zz&a=\"é\" HTTP/1.1\nzebra:1\nhOsT: Shop:80\nX_a:  two  words \nZebra: 2\nEmpty:\n\n",
+		"<HTTP/1.1 299 Fine, Thanks\nset-cookie: a\nX-Folded: a\n b\nSET-COOKIE: b\ncontent-length: 0\n\n",
+	},
+	"absolute target":  {">GET http://shop?a HTTP/1.1\nHost: shop\n\n", "<" + ok},
+	"OPTIONS *":        {">OPTIONS * HTTP/1.1\nHost: shop\n\n", "<" + ok},
+	"HTTP/1.0":         {">GET / HTTP/1.0\n\n", "<HTTP/1.0 200 OK\n\nup to", "< the end", "<EOF"},
+	"HTTP/1.0 kept":    {">GET / HTTP/1.0\nConnection: Keep-Alive\n\n", "<HTTP/1.0 200 OK\nConnection: keep-alive\nContent-Length: 0\n\n", ">" + get, "<" + ok},
+	"closing answer":   {">" + get, "<HTTP/1.1 200 OK\nConnection: close\nContent-Length: 0\n\n", "<EOF"},
+	"idle closing":     {">" + get, "<" + ok, "<EOF"},
+	"408 on idle":      {">" + get, "<" + ok, "<HTTP/1.1 408 Timeout\n\n", "<EOF"},
+	"no answer":        {">" + get, "<EOF"},
+	"cut answer":       {">" + get, "<HTTP/1.1 200 OK\nContent-Length: 9\n\nhalf", "<EOF"},
+	"cut request":      {">POST / HTTP/1.1\nHost: shop\nContent-Length: 9\n\nhalf", ">EOF", "<HTTP/1.1 400 Short\nContent-Length: 0\n\n"},
+	"half-close":       {">" + get, ">EOF", "<" + ok, "<EOF"},
+	"no reason phrase": {">" + get, "<HTTP/1.1 200\nContent-Length: 0\n\n", ">" + get, "<" + ok},
+	"no bodies": {
+		">HEAD / HTTP/1.1\nHost: shop\n\n", "<HTTP/1.1 200 OK\nContent-Length: 5\n\n",
+		">HEAD / HTTP/1.1\nHost: shop\n\n", "<HTTP/1.1 200 OK\nTransfer-Encoding: chunked\n\n",
+		">" + get, "<HTTP/1.1 204 No Content\n\n", ">" + get, "<HTTP/1.1 304 Not Modified\nContent-Length: 5\n\n", ">" + get, "<" + ok,
+	},
+	"interim answers": {
+		">POST / HTTP/1.1\nHost: shop\nExpect: 100-continue\nContent-Length: 4\n\n", "<HTTP/1.1 100 Continue\n\n", ">body",
+		"<HTTP/1.1 103 Early Hints\nLink: </a>\n\n", "<HTTP/1.1 102 Processing\n\n", "<" + ok,
+	},
+	"expectation refused": {">POST / HTTP/1.1\nHost: shop\nExpect: 100-continue\nContent-Length: 4\n\n", "<HTTP/1.1 401 No\nConnection: close\nContent-Length: 0\n\n", "<EOF"},
+	"early answer":        {">POST / HTTP/1.1\nHost: shop\nContent-Length: 8\n\nhalf", "<" + ok, ">more", ">" + get, "<" + ok},
+	"server-sent events": {
+		">" + get, "<HTTP/1.1 200 OK\nContent-Type: text/event-stream\nTransfer-Encoding: chunked\n\n", "<7\ndata: 1\n", "<7\ndat", "<a: 2\n", "<0\n\n",
+	},
+	"both ways at once, with trailers": {
+		">POST / HTTP/1.1\nHost: shop\nTransfer-Encoding: chunked\nTrailer: Sum\nTE: trailers\n\n", "<HTTP/1.1 200 OK\nTransfer-Encoding: gzip, chunked\n\n",
+		">04;a=\"b\"\nping\n", "<4\npong\n", ">A\n0123456789\n0\nSum: 1\n\n", "<0\nsum: 2\n\n", ">" + get, "<" + ok,
+	},
+	"large heads and bodies": {
+		">POST / HTTP/1.1\nHost: shop\nContent-Length: 100000\nCookie: " + strings.Repeat("c", 60000) + "\n\n" + strings.Repeat("x", 100000),
+		"<HTTP/1.1 200 OK\nContent-Length: 100000\nBig: " + strings.Repeat("c", 200000) + "\n\n" + strings.Repeat("y", 100000),
+	},
+	"upgrade": {
+		">GET / HTTP/1.1\nHost: shop\nConnection: Upgrade\nUpgrade: websocket\n\n", "<HTTP/1.1 101 Switching Protocols\nUpgrade: websocket\n\n\x81hello",
+		">\x00not HTTP/1.1", "<\x01", ">EOF", "<goodbye", "<EOF",
+	},
+	"upgrade that the application ends": {">GET / HTTP/1.1\nHost: shop\nUpgrade: tcp\n\n", "<HTTP/1.1 101 OK\n\n", ">a", "<EOF", ">still heard", ">EOF"},
+	"upgrade declined":                  {">GET / HTTP/1.1\nHost: shop\nUpgrade: websocket\n\n", "<" + ok, ">" + get, "<" + ok},
+	"PROXY protocol 1":                  {">PROXY TCP4 192.0.2.1 192.0.2.2 1 2\n" + get, "<" + ok},
+	"PROXY protocol 2":                  {">\n\n\x00\nQUIT\v\x21\x11\x00\x0cabcdefghijkl" + get, "<" + ok},
+
+	"other protocol: binary":       {">\x16\x03\x01\x00\x05\x08http/1.1", "<\x16\x03\x03", ">any HTTP/1.1", ">EOF", "<last", "<EOF"},
+	"other protocol: Redis":        {">*1\n$4\nPING\n", "<+PONG\n"},
+	"other protocol: memcached":    {">get key\n", "<END\n"},
+	"other protocol: no line end":  {">hello", "<hello"},
+	"other protocol: server first": {"<220 ready\n", ">GET / HTTP/1.1\n", "<500 what\n", "<EOF"},
+}
+
+func converse(t *testing.T, turns []string, through func(upstream string) string) {
+	t.Helper()
+	l := listen(t)
+	client := dial(t, through(l.Addr().String()))
+	var app *peer
+	for i, turn := range turns {
+		text := turn[1:]
+		if turn[0] == '>' && text != "EOF" {
+			go func() { _, _ = client.Write([]byte(crlf(text))) }()
+		}
+		if i == 0 {
+			app = accept(t, l)
+		}
+		switch {
+		case turn == ">EOF":
+			check(t, client.CloseWrite())
+			app.hearsTheEnd()
+		case turn == "<EOF":
+			check(t, app.CloseWrite())
+			client.hearsTheEnd()
+		case turn[0] == '>':
+			app.hears(text)
+		default:
+			go func() { _, _ = app.Write([]byte(crlf(text))) }()
+			client.hears(text)
+		}
+	}
+}
+
+func TestBothEndsSeeWhatTheyWouldWithoutTheProxy(t *testing.T) {
+	for name, turns := range conversations {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			converse(t, turns, func(upstream string) string { return upstream })
+			converse(t, turns, func(upstream string) string {
+				r := newRig(t, upstream, unchanged)
+				r.ignores.Store(true)
+				return r.addr
+			})
+			var r *rig
+			converse(t, turns, func(upstream string) string {
+				r = newRig(t, upstream, unchanged)
+				return r.addr
+			})
+			if other := strings.HasPrefix(name, "other protocol"); r.notHTTP.Load() != other || (r.decisions.Load() == 0) != other {
+				t.Errorf("NotHTTP is %v after %d decisions", r.notHTTP.Load(), r.decisions.Load())
+			}
+		})
+	}
+}
+
+func TestPipelinedRequestsEachGetADecision(t *testing.T) {
+	l := listen(t)
+	r := newRig(t, l.Addr().String(), func(r *proxy.Request) proxy.Verdict {
+		if r.Path == "/refused" {
+			return proxy.Verdict{Answer: refusal}
+		}
+		return unchanged(r)
+	})
+	const post = "POST / HTTP/1.1\nHost: shop\nContent-Length: 2\n\nhi"
+	client := dial(t, r.addr).says(post + "\n" + strings.Replace(post, "/", "/refused", 1) + get)
+	check(t, client.CloseWrite())
+	accept(t, l).hears(post).says(ok).hears(get).says(ok).hearsTheEnd()
+	client.hears(ok).gets(429)
+	client.hears(ok).hearsTheEnd()
+}
+
+func TestWhatIsAdded(t *testing.T) {
+	const line = "GET / HTTP/1.1\nHost: shop\n"
+	for sent, seen := range map[string]string{
+		line + "\n": line + "X-Forwarded-For: 127.0.0.1\n\n",
+		line + "x-forwarded-for: a\nX-Forwarded-For: b\nC: d\n\n":                               line + "x-forwarded-for: a\nX-Forwarded-For: b, 127.0.0.1\nC: d\n\n",
+		line + "Connection: Upgrade, HTTP2-Settings, a\nUpgrade: h2c\nHTTP2-Settings: AAMA\n\n": line + "Connection: a\nX-Forwarded-For: 127.0.0.1\n\n",
+		"GET / HTTP/1.1\vHost: shop\v\v":                                                        line + "X-Forwarded-For: 127.0.0.1\n\n",
+	} {
+		l := listen(t)
+		r := newRig(t, l.Addr().String(), always(proxy.Verdict{Header: []proxy.Field{{"RateLimit", "ours"}, {"RateLimit-Policy", "ours"}}}))
+		client := dial(t, r.addr).says(sent)
+		accept(t, l).hears(seen).says("HTTP/1.1 204 No Content\nratelimit-policy: theirs\n\n")
+		client.hears("HTTP/1.1 204 No Content\nratelimit-policy: theirs\nRateLimit: ours\n\n")
+	}
+}
+
+func TestConnectionsFromBeforeAPolicyComeUnderIt(t *testing.T) {
+	l := listen(t)
+	r := newRig(t, l.Addr().String(), always(proxy.Verdict{Answer: refusal}))
+	r.ignores.Store(true)
+	open := func(request, answer string) (client, app *peer) {
+		client = dial(t, r.addr).says(request)
+		app = accept(t, l).hears(request).says(answer)
+		return client.hears(answer), app
+	}
+	idle, _ := open(get, ok)
+	busy, busyApp := open(get, ok)
+	tunnel, tunnelApp := open(get, "HTTP/1.1 101 Switching Protocols\nUpgrade: websocket\n\n")
+	other, otherApp := open("PING\n", "+PONG\n")
+	busy.says(get)
+	busyApp.hears(get)
+
+	r.ignores.Store(false)
+	r.Reconsider()
+	idle.hearsTheEnd()
+	busyApp.says(ok)
+	busy.hears(ok).hearsTheEnd()
+	dial(t, r.addr).says(get).gets(429)
+
+	tunnel.says("on")
+	other.says("on")
+	tunnelApp.hears("on")
+	if otherApp.hears("on"); !r.notHTTP.Load() {
+		t.Error("the other protocol was not reported")
+	}
+}
