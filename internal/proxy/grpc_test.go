@@ -135,8 +135,6 @@ func TestStreamsAndTheirCancellation(t *testing.T) {
 func TestMoreStreamsThanTheApplicationTakesOnOneConnection(t *testing.T) {
 	_, _, app := serveGRPC(t, grpc.MaxConcurrentStreams(2))
 	_, client := dialGRPC(t, newRig(t, app, unchanged).addr)
-	_, err := client.UnaryCall(t.Context(), &pb.SimpleRequest{})
-	check(t, err)
 	var calls sync.WaitGroup
 	for range 50 {
 		calls.Go(func() {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,8 +21,9 @@ const (
 	// window is far larger, so that a few stalled streams do not stop the others.
 	streamWindow     = 256 << 10
 	connectionWindow = 16 << 20
-	// goAwayAfter lets the application's last answers reach the client before it is told to leave.
-	goAwayAfter = 50 * time.Millisecond
+	// goAwayLag is how much later than the client the transport learns that the application
+	// wants no more streams. Those that the client had sent by then still get through.
+	goAwayLag = 50 * time.Millisecond
 )
 
 // A bridge carries one client's HTTP/2 connection. It has a server and a transport of its
@@ -35,6 +37,11 @@ type bridge struct {
 	ctx     context.Context
 	leaving sync.Once
 	streams sync.WaitGroup
+	// Until the application has said how many streams it takes, only the first is sent.
+	// net/http would send a hundred, and cannot send again those that are refused.
+	begun   atomic.Bool
+	settled chan struct{}
+	settle  func()
 
 	// mu orders the end of ctx against new streams and connections to the application.
 	mu   sync.Mutex
@@ -46,11 +53,12 @@ func (c *connection) serveHTTP2() {
 	protocols.SetUnencryptedHTTP2(true)
 	config := &http.HTTP2Config{
 		MaxConcurrentStreams: maxStreams, MaxReceiveBufferPerStream: streamWindow, MaxReceiveBufferPerConnection: connectionWindow,
-		WriteByteTimeout: c.server.bounds.Stall,
+		WriteByteTimeout: c.server.bounds.Stall, StrictMaxConcurrentRequests: true,
 	}
 	ctx, end := context.WithCancel(context.Background())
 	defer end()
-	b := &bridge{connection: c, ctx: ctx, apps: map[*appConn]struct{}{}}
+	b := &bridge{connection: c, ctx: ctx, apps: map[*appConn]struct{}{}, settled: make(chan struct{})}
+	b.settle = sync.OnceFunc(func() { close(b.settled) })
 	b.transport = &http.Transport{
 		Protocols: &protocols, HTTP2: config, DisableCompression: true, DialContext: b.dialApp, MaxResponseHeaderBytes: maxAnswerHead,
 		// Without this, each of a burst of first streams would dial for itself.
@@ -102,14 +110,21 @@ func (b *bridge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // sendAway tells the client to open no more streams, and closes when the others have ended.
 func (b *bridge) sendAway() {
 	b.leaving.Do(func() {
-		go func() {
-			select {
-			case <-b.ctx.Done():
-			case <-time.After(goAwayAfter):
-				_ = b.front.Shutdown(b.ctx)
-			}
-		}()
+		go func() { _ = b.front.Shutdown(b.ctx) }() // it ends with the connection
 	})
+}
+
+func (b *bridge) roundTrip(r *http.Request) (*http.Response, error) {
+	if b.begun.CompareAndSwap(false, true) {
+		defer b.settle()
+	} else {
+		select {
+		case <-b.settled:
+		case <-r.Context().Done():
+			return nil, dialError{r.Context().Err()}
+		}
+	}
+	return b.transport.RoundTrip(r)
 }
 
 // oneClient is a listener with one connection.
@@ -157,9 +172,14 @@ type appConn struct {
 	header [frameHeader]byte
 	// filled is how much of the header has come, and skip how much of its frame has not.
 	filled, skip int
+	heard        bool
 }
 
 func (c *appConn) Read(p []byte) (int, error) {
+	// The transport asks for more once it has acted on the first frame, which is SETTINGS.
+	if c.heard && c.skip == 0 {
+		c.bridge.settle()
+	}
 	n, err := c.link.Read(p)
 	if err != nil {
 		c.bridge.sendAway()
@@ -170,8 +190,9 @@ func (c *appConn) Read(p []byte) (int, error) {
 		copied := copy(c.header[c.filled:], rest)
 		if c.filled, rest = c.filled+copied, rest[copied:]; c.filled == frameHeader {
 			c.filled, c.skip = 0, int(c.header[0])<<16|int(c.header[1])<<8|int(c.header[2])
-			if c.header[3] == frameGoAway {
+			if c.heard = true; c.header[3] == frameGoAway {
 				c.bridge.sendAway()
+				time.Sleep(goAwayLag)
 			}
 		}
 	}

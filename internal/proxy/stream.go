@@ -114,7 +114,7 @@ func (s *stream) call(request *Request) {
 		}
 		return nil
 	}})
-	response, err := s.transport.RoundTrip(s.outgoing(request).WithContext(ctx))
+	response, err := s.roundTrip(s.outgoing(request).WithContext(ctx))
 	turn <- struct{}{}
 	if err == nil {
 		defer response.Body.Close()

@@ -50,11 +50,11 @@ func TestFromApplyToLockout(t *testing.T) {
 	time.Sleep(time.Until(ends))
 	s.within(2*time.Second, "the lockout to leave", func() bool { return s.status().ActiveLockouts == 0 && len(s.status().Lockouts) == 0 })
 
-	s.kubectl("delete", "rlp", "shop")
-	s.within(time.Second, "the delete", everyPod(func(r ask.Reply) bool { return r.Status == 200 && r.Header.Get("RateLimit") == "" }))
 	if seen := s.get("/").Header.Get("Seen-For"); seen != clientIP {
 		t.Errorf("the application saw X-Forwarded-For: %q, want %s", seen, clientIP)
 	}
+	s.kubectl("delete", "rlp", "shop")
+	s.within(time.Second, "the delete", everyPod(func(r ask.Reply) bool { return r.Status == 200 && r.Header.Get("RateLimit") == "" }))
 	for _, pod := range s.pods() {
 		if restarts := pod.Status.InitContainerStatuses[1].RestartCount + pod.Status.ContainerStatuses[0].RestartCount; restarts > 0 {
 			t.Errorf("%s has restarted", pod.Name)
