@@ -2,12 +2,13 @@ package proxy
 
 import (
 	"context"
+	"encoding/binary"
 	"io"
 	"log"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -37,11 +38,10 @@ type bridge struct {
 	ctx     context.Context
 	leaving sync.Once
 	streams sync.WaitGroup
-	// Until the application has said how many streams it takes, only the first is sent.
-	// net/http would send a hundred, and cannot send again those that are refused.
-	begun   atomic.Bool
-	settled chan struct{}
-	settle  func()
+	// slots has a value for each further stream that the application takes: one, until it
+	// has said. net/http would send a hundred, and cannot send again those that are refused.
+	slots   chan struct{}
+	widened sync.Once
 
 	// mu orders the end of ctx against new streams and connections to the application.
 	mu   sync.Mutex
@@ -53,15 +53,15 @@ func (c *connection) serveHTTP2() {
 	protocols.SetUnencryptedHTTP2(true)
 	config := &http.HTTP2Config{
 		MaxConcurrentStreams: maxStreams, MaxReceiveBufferPerStream: streamWindow, MaxReceiveBufferPerConnection: connectionWindow,
-		WriteByteTimeout: c.server.bounds.Stall, StrictMaxConcurrentRequests: true,
+		WriteByteTimeout: c.server.bounds.Stall,
 	}
 	ctx, end := context.WithCancel(context.Background())
 	defer end()
-	b := &bridge{connection: c, ctx: ctx, apps: map[*appConn]struct{}{}, settled: make(chan struct{})}
-	b.settle = sync.OnceFunc(func() { close(b.settled) })
+	b := &bridge{connection: c, ctx: ctx, apps: map[*appConn]struct{}{}, slots: make(chan struct{}, maxStreams)}
+	b.slots <- struct{}{}
 	b.transport = &http.Transport{
 		Protocols: &protocols, HTTP2: config, DisableCompression: true, DialContext: b.dialApp, MaxResponseHeaderBytes: maxAnswerHead,
-		// Without this, each of a burst of first streams would dial for itself.
+		// Without this, each of a burst of streams would dial for itself after a GOAWAY.
 		MaxConnsPerHost: 1,
 	}
 	b.front = &http.Server{
@@ -114,17 +114,20 @@ func (b *bridge) sendAway() {
 	})
 }
 
-func (b *bridge) roundTrip(r *http.Request) (*http.Response, error) {
-	if b.begun.CompareAndSwap(false, true) {
-		defer b.settle()
-	} else {
-		select {
-		case <-b.settled:
-		case <-r.Context().Done():
-			return nil, dialError{r.Context().Err()}
+// widen takes the payload of the application's SETTINGS.
+func (b *bridge) widen(settings []byte) {
+	const settingSize, maxConcurrentStreams = 6, 3
+	streams := uint32(maxStreams)
+	for setting := range slices.Chunk(settings, settingSize) {
+		if len(setting) == settingSize && binary.BigEndian.Uint16(setting) == maxConcurrentStreams {
+			streams = min(binary.BigEndian.Uint32(setting[2:]), maxStreams)
 		}
 	}
-	return b.transport.RoundTrip(r)
+	b.widened.Do(func() {
+		for ; streams > 1; streams-- {
+			b.slots <- struct{}{}
+		}
+	})
 }
 
 // oneClient is a listener with one connection.
@@ -172,28 +175,36 @@ type appConn struct {
 	header [frameHeader]byte
 	// filled is how much of the header has come, and skip how much of its frame has not.
 	filled, skip int
-	heard        bool
+	// frames counts the headers, and settings is the payload of the first.
+	frames   int
+	settings []byte
 }
 
 func (c *appConn) Read(p []byte) (int, error) {
-	// The transport asks for more once it has acted on the first frame, which is SETTINGS.
-	if c.heard && c.skip == 0 {
-		c.bridge.settle()
-	}
 	n, err := c.link.Read(p)
 	if err != nil {
 		c.bridge.sendAway()
 	}
 	for rest := p[:n]; len(rest) > 0; {
-		skipped := min(c.skip, len(rest))
-		c.skip, rest = c.skip-skipped, rest[skipped:]
-		copied := copy(c.header[c.filled:], rest)
-		if c.filled, rest = c.filled+copied, rest[copied:]; c.filled == frameHeader {
-			c.filled, c.skip = 0, int(c.header[0])<<16|int(c.header[1])<<8|int(c.header[2])
-			if c.heard = true; c.header[3] == frameGoAway {
+		if c.skip > 0 {
+			skipped := min(c.skip, len(rest))
+			if c.frames == 1 {
+				c.settings = append(c.settings, rest[:skipped]...)
+			}
+			c.skip, rest = c.skip-skipped, rest[skipped:]
+		} else {
+			copied := copy(c.header[c.filled:], rest)
+			if c.filled, rest = c.filled+copied, rest[copied:]; c.filled < frameHeader {
+				break
+			}
+			c.frames, c.filled, c.skip = c.frames+1, 0, int(c.header[0])<<16|int(c.header[1])<<8|int(c.header[2])
+			if c.header[3] == frameGoAway {
 				c.bridge.sendAway()
 				time.Sleep(goAwayLag)
 			}
+		}
+		if c.frames == 1 && c.skip == 0 {
+			c.bridge.widen(c.settings)
 		}
 	}
 	return n, err

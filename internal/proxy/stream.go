@@ -51,15 +51,22 @@ func (s *stream) serve() {
 		s.answer(s.Answer, s.Header)
 		return
 	}
-	if s.Delay > 0 {
-		select {
-		case <-time.After(s.Delay):
-		case <-r.Context().Done():
-			s.finish(Outcome{End: NotSent})
-			return
-		}
+	if s.Delay > 0 && !receive(r.Context(), time.After(s.Delay)) || !receive(r.Context(), s.slots) {
+		s.finish(Outcome{End: NotSent})
+		return
 	}
+	defer func() { s.slots <- struct{}{} }()
 	s.call(&request)
+}
+
+// receive reports false if ctx ends first.
+func receive[T any](ctx context.Context, from <-chan T) bool {
+	select {
+	case <-from:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 // Buffer implements Body.
@@ -114,7 +121,7 @@ func (s *stream) call(request *Request) {
 		}
 		return nil
 	}})
-	response, err := s.roundTrip(s.outgoing(request).WithContext(ctx))
+	response, err := s.transport.RoundTrip(s.outgoing(request).WithContext(ctx))
 	turn <- struct{}{}
 	if err == nil {
 		defer response.Body.Close()
