@@ -1,0 +1,7 @@
+apiVersion: limiter.dev/v1
+kind: RateLimitPolicy
+metadata: {name: shop}
+spec:
+  targetRefs: [{name: shop}]
+  limits:
+  - {name: per-ip, requests: 100, per: 1m}

@@ -1,0 +1,204 @@
+package sidecar_test
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/limiter-operator/limiter/internal/sidecar"
+	"github.com/limiter-operator/limiter/internal/testbed"
+)
+
+const (
+	byHeader      = "rules: [{name: orders, idempotency: {caller: [{type: Header, name: X-User-Id}]}}]"
+	byFingerprint = "rules: [{name: orders, idempotency: {source: Fingerprint, caller: [{type: Header, name: X-User-Id}]}}]"
+	keyed         = "\nX-User-Id: alice\nIdempotency-Key: order-1"
+	order         = "POST /orders" + keyed + "\n\nEmma"
+	slowOrder     = "POST /orders?hold" + keyed + "\n\nEmma"
+)
+
+func TestOneOfTwoHundredReachesTheApplication(t *testing.T) {
+	for policy, later := range map[string]int{byHeader: 200, byFingerprint: 409} {
+		s := newSite(t, 3, policy)
+		answers := s.atOnce(200, slowOrder)
+		s.tally(answers, map[int]int{409: 199})
+		s.has(s.gets(slowOrder, 409), "Retry-After", "1")
+		s.release()
+		s.tally(answers, map[int]int{200: 1})
+		s.has(s.gets(slowOrder, later, later, later), "Retry-After", "")
+		s.awaitReached(1)
+	}
+}
+
+func TestAClientThatTimesOutGetsTheFirstAnswer(t *testing.T) {
+	s := newSite(t, 2, byHeader)
+	ctx, leave := context.WithCancel(t.Context())
+	left := make(chan error)
+	go func() {
+		_, err := s.try(ctx, s.pods[0], slowOrder)
+		left <- err
+	}()
+	s.awaitReached(1)
+	leave()
+	<-left
+	s.gets(slowOrder, 409, 409)
+	s.release()
+	s.eventually("the kept answer", func() bool { return s.send(slowOrder).body == "answer 1" })
+	s.awaitReached(1)
+}
+
+func TestAnUnknownOutcomeNeverRunsAgain(t *testing.T) {
+	t.Run("the application breaks off", func(t *testing.T) {
+		s := newSite(t, 2, byFingerprint)
+		s.handle = func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
+		if a, err := s.try(t.Context(), s.pods[0], order); err == nil {
+			t.Fatalf("got %+v", a)
+		}
+		s.gets(order, 409, 409)
+	})
+	t.Run("Redis's reply is lost", func(t *testing.T) {
+		network := newNetwork(t)
+		s := newSiteOn(t, network.settings(), 1, byHeader)
+		s.gets(strings.Replace(order, "order-1", "order-0", 1), 200)
+		mend := network.dropReplies()
+		s.has(s.gets(order, 503), "Content-Type", "application/problem+json", "Retry-After", "1")
+		mend()
+		s.eventually("the retry to run", func() bool { return s.send(order).status == 200 })
+		s.eventually("the replay", func() bool { return s.send(order).header.Get("Idempotent-Replayed") == "true" })
+		s.awaitReached(2)
+	})
+	t.Run("Redis is away when the answer comes", func(t *testing.T) {
+		network := newNetwork(t)
+		s := newSiteOn(t, network.settings(), 1, byHeader)
+		first := s.atOnce(1, slowOrder)
+		s.awaitReached(1)
+		network.proxy.Stop()
+		s.release()
+		s.tally(first, map[int]int{200: 1})
+		s.check(network.proxy.Start())
+		s.eventually("the replay", func() bool { return s.send(slowOrder).body == "answer 1" })
+		s.awaitReached(1)
+	})
+}
+
+func TestARequestThatReachedNobodyRunsAgain(t *testing.T) {
+	s := newSite(t, 1)
+	s.upstream = testbed.FreeAddress()
+	dead := s.addPod(sidecar.Options{})
+	s.apply(byHeader)
+	if a, err := s.try(t.Context(), dead, order); err != nil || a.status != 502 {
+		t.Fatalf("got %+v, %v", a, err)
+	}
+	s.has(s.gets(order, 200), "Idempotent-Replayed", "")
+}
+
+func TestWhatCountsAsTheSameRequest(t *testing.T) {
+	s := newSite(t, 2, byHeader)
+	first := s.gets(order, 200).body
+	for request, want := range map[string]string{
+		strings.Replace(order, "order-1", `"order-1"`, 1): first,
+		strings.Replace(order, "alice", "bob", 1):         "answer 2",
+	} {
+		if got := s.gets(request, 200).body; got != want {
+			t.Errorf("%q got %q, want %q", request, got, want)
+		}
+	}
+	for _, other := range []string{order + "!", "PUT" + order[len("POST"):], strings.Replace(order, "/orders", "/orders?a", 1)} {
+		s.has(s.gets(other, 422), "Content-Type", "application/problem+json")
+	}
+	s.has(s.gets(strings.Replace(order, "order-1", strings.Repeat("k", 256), 1), 400), "Content-Type", "application/problem+json")
+	s.gets("POST /orders\nIdempotency-Key: order-1", 400)
+	s.gets("GET /orders"+keyed, 200, 200)
+	s.gets("POST /orders\nX-User-Id: alice", 200, 200)
+	s.awaitReached(6)
+}
+
+func TestWhichAnswersLetARequestRunAgain(t *testing.T) {
+	for policy, runs := range map[string]map[string]int32{byHeader: {"401": 2, "500": 1}, byFingerprint: {"422": 2, "500": 2, "302": 1}} {
+		for status, want := range runs {
+			s := newSite(t, 2, policy)
+			s.send("POST /" + keyed + "\nAnswer: " + status)
+			s.send("POST /" + keyed + "\nAnswer: " + status)
+			s.awaitReached(want)
+		}
+	}
+}
+
+func TestAnswersReplayByteForByte(t *testing.T) {
+	var packed bytes.Buffer
+	packer := gzip.NewWriter(&packed)
+	_, _ = io.WriteString(packer, strings.Repeat("Emma", 1000))
+	_ = packer.Close()
+	for name, answer := range map[string]func(http.ResponseWriter){
+		"compressed": func(w http.ResponseWriter) {
+			w.Header().Set("Content-Encoding", "gzip")
+			_, _ = w.Write(packed.Bytes())
+		},
+		"chunked, and at the bound": func(w http.ResponseWriter) {
+			for range 1024 {
+				_, _ = w.Write(bytes.Repeat([]byte{0, 0xff, '\r', '\n'}, 256))
+			}
+		},
+		"empty":      func(w http.ResponseWriter) { w.WriteHeader(http.StatusCreated) },
+		"no content": func(w http.ResponseWriter) { w.WriteHeader(http.StatusNoContent) },
+	} {
+		s := newSite(t, 2, byHeader)
+		s.handle = func(w http.ResponseWriter, _ *http.Request) {
+			w.Header()["Link"], w.Header()["Set-Cookie"] = []string{"</b>", "</a>"}, []string{"session=1"}
+			answer(w)
+		}
+		first, again := s.send(order), s.send(order)
+		s.has(first, "Set-Cookie", "session=1")
+		first.header.Del("Set-Cookie")
+		first.header.Set("Idempotent-Replayed", "true")
+		first.header.Del("Content-Length")
+		again.header.Del("Content-Length")
+		if diff := cmp.Diff(first.header, again.header); diff != "" || first.body != again.body || first.status != again.status {
+			t.Errorf("%s: status %d with %d bytes, and then %d with %d\n%s", name, first.status, len(first.body), again.status, len(again.body), diff)
+		}
+	}
+}
+
+func TestBoundsOfIdempotency(t *testing.T) {
+	s := newSite(t, 0)
+	s.addPod(sidecar.Options{Bounds: sidecar.Bounds{Body: 1000, Answer: 600, KeptAnswers: 1000}})
+	s.apply(byHeader)
+	s.handle = func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) }
+	sized := func(key string, n int) string {
+		return "POST /\nX-User-Id: alice\nIdempotency-Key: " + key + "\n\n" + strings.Repeat("x", n)
+	}
+	s.has(s.gets(sized("body", 1001), 413), "Content-Type", "application/problem+json")
+	if got := s.gets(sized("answer", 601), 200).body; len(got) != 601 {
+		t.Errorf("the client got %d bytes", len(got))
+	}
+	s.contains(s.gets(sized("answer", 601), 409).body, "its answer was not kept")
+	s.gets(sized("kept", 600), 200, 200)
+	s.gets(sized("no room", 600), 200, 409)
+}
+
+func TestLimitsComeFirst(t *testing.T) {
+	policy := func(requests string) string {
+		return "{limits: [{name: a, per: 1h, requests: " + requests + "}, {name: slot, algorithm: Concurrency, requests: 1}], " + byHeader + "}"
+	}
+	s := newSite(t, 2, policy("0"))
+	s.gets(order, 429, 429)
+	s.apply(policy("3"))
+	s.has(s.gets(order, 200), "Idempotent-Replayed", "")
+	s.has(s.gets(order, 200, 200), "Idempotent-Replayed", "true", "RateLimit-Policy", `"a";q=3;w=3600`)
+	s.gets(order, 429)
+}
+
+func TestACustomAnswerToADuplicate(t *testing.T) {
+	s := newSite(t, 1, byFingerprint)
+	a := s.gets(order, 200, 409)
+	s.has(a, "Content-Type", "application/json")
+	s.contains(a.body, `{"message": "Duplicate request`)
+	s.apply(strings.Replace(byFingerprint, "caller", `response: {status: 200, body: '{"again": true}'}, caller`, 1))
+	s.contains(s.gets(order, 200).body, `{"again": true}`)
+}

@@ -1,0 +1,278 @@
+package sidecar_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"sigs.k8s.io/yaml"
+
+	"github.com/limiter-operator/limiter/internal/feed/wire"
+	"github.com/limiter-operator/limiter/internal/proxy"
+	"github.com/limiter-operator/limiter/internal/sidecar"
+	"github.com/limiter-operator/limiter/internal/store"
+	"github.com/limiter-operator/limiter/internal/testbed"
+	"github.com/limiter-operator/limiter/internal/testbed/redistest"
+)
+
+const port = 8080
+
+// A site is one application behind some sidecars, which take requests by turns.
+type site struct {
+	testing.TB
+	redis    *redistest.Server
+	settings store.Settings
+	pods     []*pod
+	turn     atomic.Int32
+	client   *http.Client
+	logs     logs
+	upstream string
+
+	// reached counts the requests that the application got. Those with ?hold wait for release.
+	reached    atomic.Int32
+	release    func()
+	generation int64
+	// handle, if set before the first request, is the application.
+	handle http.HandlerFunc
+}
+
+type pod struct {
+	*sidecar.Sidecar
+	url  string
+	stop func()
+}
+
+type logs struct {
+	sync.Mutex
+	text bytes.Buffer
+}
+
+func (l *logs) Write(p []byte) (int, error) {
+	l.Lock()
+	defer l.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *logs) String() string {
+	l.Lock()
+	defer l.Unlock()
+	return l.text.String()
+}
+
+// newSite has a Redis of its own, in which every key must expire.
+func newSite(tb testing.TB, pods int, specs ...string) *site {
+	tb.Helper()
+	server := redistest.Start(tb)
+	tb.Cleanup(server.RequireEveryKeyExpires)
+	s := newSiteOn(tb, store.Settings{URL: server.URL, Timeout: time.Minute}, pods, specs...)
+	s.redis = server
+	return s
+}
+
+func newSiteOn(tb testing.TB, settings store.Settings, pods int, specs ...string) *site {
+	tb.Helper()
+	held := make(chan struct{})
+	s := &site{TB: tb, settings: settings, release: sync.OnceFunc(func() { close(held) })}
+	s.client = &http.Client{Timeout: time.Minute, Transport: &http.Transport{MaxIdleConnsPerHost: 400, DisableCompression: true}}
+	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		n := s.reached.Add(1)
+		if r.URL.Query().Has("hold") {
+			<-held
+		}
+		if s.handle != nil {
+			s.handle(w, r)
+			return
+		}
+		_, _ = io.Copy(io.Discard, r.Body)
+		if status, err := strconv.Atoi(r.Header.Get("Answer")); err == nil {
+			w.WriteHeader(status)
+		}
+		fmt.Fprint(w, "answer ", n)
+	}))
+	tb.Cleanup(app.Close)
+	s.upstream = app.Listener.Addr().String()
+	for range pods {
+		s.addPod(sidecar.Options{})
+	}
+	s.apply(specs...)
+	return s
+}
+
+func (s *site) addPod(o sidecar.Options) *pod {
+	s.Helper()
+	o.Ports, o.Log = []uint16{port}, slog.New(slog.NewJSONHandler(&s.logs, nil))
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	s.check(err)
+	p, upstream := &pod{Sidecar: sidecar.New(o), url: "http://" + l.Addr().String()}, s.upstream
+	go p.Serve(l, func(net.Conn) (proxy.Route, error) { return proxy.Route{Port: port, Upstream: upstream}, nil })
+	p.stop = sync.OnceFunc(func() {
+		ctx, cancel := context.WithCancel(context.Background())
+		cancel()
+		p.Shutdown(ctx)
+	})
+	s.Cleanup(func() {
+		s.release()
+		s.client.CloseIdleConnections()
+		p.stop()
+	})
+	s.pods = append(s.pods, p)
+	return p
+}
+
+func (s *site) check(err error) {
+	s.Helper()
+	if err != nil {
+		s.Fatal(err)
+	}
+}
+
+// apply puts policies in force that are named a, b and so on.
+func (s *site) apply(specs ...string) {
+	s.Helper()
+	s.generation++
+	snapshot := &wire.Snapshot{Namespace: "shop", Redis: s.settings}
+	for i, spec := range specs {
+		text, err := yaml.YAMLToJSON([]byte(spec))
+		s.check(err)
+		name := string(rune('a' + i))
+		snapshot.Policies = append(snapshot.Policies, wire.Policy{Name: name, UID: name, Generation: s.generation, Ports: []uint16{port}, Pods: len(s.pods), Spec: text})
+	}
+	for _, p := range s.pods {
+		p.Apply(snapshot)
+	}
+}
+
+type answer struct {
+	status int
+	header http.Header
+	body   string
+}
+
+// try sends a request that is written as a line, headers, and after an empty line a body: "POST /a\nB: c\n\nd".
+func (s *site) try(ctx context.Context, p *pod, text string) (answer, error) {
+	head, body, _ := strings.Cut(text, "\n\n")
+	lines := strings.Split(head, "\n")
+	method, target, _ := strings.Cut(lines[0], " ")
+	request, err := http.NewRequestWithContext(ctx, method, p.url+target, strings.NewReader(body))
+	if err != nil {
+		return answer{}, err
+	}
+	request.GetBody = nil // so that net/http sends nothing twice
+	for _, line := range lines[1:] {
+		name, value, _ := strings.Cut(line, ": ")
+		request.Header.Add(name, value)
+	}
+	response, err := s.client.Do(request)
+	if err != nil {
+		return answer{}, err
+	}
+	defer response.Body.Close()
+	got, err := io.ReadAll(response.Body)
+	return answer{response.StatusCode, response.Header, string(got)}, err
+}
+
+func (s *site) next() *pod { return s.pods[int(s.turn.Add(1)-1)%len(s.pods)] }
+
+func (s *site) send(text string) answer {
+	s.Helper()
+	a, err := s.try(context.Background(), s.next(), text)
+	if err != nil {
+		s.Errorf("%q: %v", text, err)
+	}
+	return a
+}
+
+// gets sends a request once for each status, and gives the last answer.
+func (s *site) gets(text string, statuses ...int) (a answer) {
+	s.Helper()
+	for i, status := range statuses {
+		if a = s.send(text); a.status != status {
+			s.Fatalf("%.200q got %+.200v at try %d, want the statuses %v\n%s", text, a, i+1, statuses, &s.logs)
+		}
+	}
+	return a
+}
+
+func times(n, status int) []int {
+	statuses := make([]int, n)
+	for i := range statuses {
+		statuses[i] = status
+	}
+	return statuses
+}
+
+// atOnce starts n requests, and gives their answers as they come.
+func (s *site) atOnce(n int, text string) <-chan answer {
+	answers := make(chan answer, n)
+	for range n {
+		go func() { answers <- s.send(text) }()
+	}
+	return answers
+}
+
+// tally takes as many answers as it wants.
+func (s *site) tally(answers <-chan answer, want map[int]int) {
+	s.Helper()
+	got := map[int]int{}
+	for _, n := range want {
+		for range n {
+			got[(<-answers).status]++
+		}
+	}
+	if !cmp.Equal(got, want) {
+		s.Fatalf("got the statuses %v, want %v", got, want)
+	}
+}
+
+func (s *site) has(a answer, pairs ...string) {
+	s.Helper()
+	for i := 0; i < len(pairs); i += 2 {
+		if got := a.header.Get(pairs[i]); got != pairs[i+1] {
+			s.Errorf("%s is %q, want %q", pairs[i], got, pairs[i+1])
+		}
+	}
+}
+
+func (s *site) contains(text string, parts ...string) {
+	s.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			s.Errorf("%q is missing from:\n%s", part, text)
+		}
+	}
+}
+
+func (s *site) eventually(what string, holds func() bool) {
+	s.Helper()
+	s.check(testbed.Await(context.Background(), func() error {
+		if holds() {
+			return nil
+		}
+		return fmt.Errorf("waited in vain for %s\n%s", what, &s.logs)
+	}))
+}
+
+func (s *site) awaitReached(n int32) {
+	s.Helper()
+	s.eventually(fmt.Sprint(n, " requests at the application"), func() bool { return s.reached.Load() == n })
+}
+
+func (p *pod) admin(path string) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	p.Admin().ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
+	return w
+}
+
+func (p *pod) metrics() string { return p.admin("/metrics").Body.String() }
