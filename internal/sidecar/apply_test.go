@@ -22,7 +22,7 @@ func TestAPolicyThatCannotBeUsedKeepsItsLastGeneration(t *testing.T) {
 	s.apply("limits: [{name: a, requests: 9, per: 1h, fromTheFuture: true}]", "limits: [{name: a, requests: 0}]")
 	s.gets("GET /", 200)
 	kept, never := p.Report().Policies[0], p.Report().Policies[1]
-	if kept.Generation != 1 || !strings.Contains(kept.Problem, "fromTheFuture") || never.Generation != 0 || never.Problem == "" {
+	if kept.Generation != s.generation-1 || !strings.Contains(kept.Problem, "fromTheFuture") || never.Generation != 0 || never.Problem == "" {
 		t.Errorf("the report is %+v", p.Report())
 	}
 

@@ -169,7 +169,7 @@ func TestBoundsOfIdempotency(t *testing.T) {
 	s := newSite(t, 0)
 	s.addPod(sidecar.Options{Bounds: sidecar.Bounds{Body: 1000, Answer: 600, KeptAnswers: 1000}})
 	s.apply(byHeader)
-	s.handle = func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) }
+	s.handle = func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write(make([]byte, r.ContentLength)) }
 	sized := func(key string, n int) string {
 		return "POST /\nX-User-Id: alice\nIdempotency-Key: " + key + "\n\n" + strings.Repeat("x", n)
 	}

@@ -199,7 +199,7 @@ func (s *site) gets(text string, statuses ...int) (a answer) {
 	s.Helper()
 	for i, status := range statuses {
 		if a = s.send(text); a.status != status {
-			s.Fatalf("%.200q got %+.200v at try %d, want the statuses %v\n%s", text, a, i+1, statuses, &s.logs)
+			s.Fatalf("%.200q got %.600s at try %d, want the statuses %v\n%s", text, fmt.Sprint(a), i+1, statuses, &s.logs)
 		}
 	}
 	return a

@@ -110,6 +110,10 @@ func (c *Client) send(ctx context.Context, words []any) ([]string, error) {
 	cmd := once{goredis.NewStringSliceCmd(ctx, words...)}
 	cmd.SetFirstKeyPos(3)
 	if err := c.redis.Process(ctx, cmd); err != nil {
+		// A dead master sends no redirect, and go-redis would go on calling it for a minute.
+		if cluster, ok := c.redis.(*goredis.ClusterClient); ok {
+			cluster.ReloadState(ctx)
+		}
 		return nil, err
 	}
 	return cmd.Val(), nil

@@ -1,0 +1,152 @@
+package inject_test
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"strings"
+	"testing"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"sigs.k8s.io/yaml"
+
+	"github.com/limiter-operator/limiter/internal/inject"
+	"github.com/limiter-operator/limiter/internal/intercept"
+	"github.com/limiter-operator/limiter/internal/targets"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files")
+
+var settings = inject.Settings{
+	Image: "limiter:1", Feed: "limiter.limiter-system.svc:8443", CA: "PEM", Namespace: "limiter-system", NamedPorts: true,
+	Resources: corev1.ResourceRequirements{
+		Requests: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("32Mi")},
+		Limits:   corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("512Mi")},
+	},
+}
+
+func parse[T any](t *testing.T, text string) *T {
+	t.Helper()
+	value := new(T)
+	check(t, yaml.Unmarshal([]byte(text), value))
+	return value
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func subject(t *testing.T, pod, level string) inject.Subject {
+	t.Helper()
+	return inject.Subject{
+		Pod:       parse[corev1.Pod](t, pod),
+		Namespace: parse[corev1.Namespace](t, "metadata: {labels: {pod-security.kubernetes.io/enforce: '"+level+"'}}"),
+		Services:  []*corev1.Service{parse[corev1.Service](t, "spec: {ports: [{port: 3000, appProtocol: kubernetes.io/h2c}, {port: 53, protocol: UDP}]}")},
+	}
+}
+
+// The patch is applied to the pod as it was written, with a field that our types do not know.
+func TestGoldenPods(t *testing.T) {
+	pod, err := os.ReadFile("testdata/pod.yaml")
+	check(t, err)
+	for golden, level := range map[string]string{"testdata/redirect.yaml": "privileged", "testdata/named-port.yaml": "restricted"} {
+		s := subject(t, string(pod), level)
+		injected, _ := settings.Inject(s)
+		operations, err := inject.Patch(s.Pod, injected)
+		check(t, err)
+		text, err := json.Marshal(operations)
+		check(t, err)
+		patch, err := jsonpatch.DecodePatch(text)
+		check(t, err)
+		text, err = yaml.YAMLToJSON(pod)
+		check(t, err)
+		text, err = patch.Apply(text)
+		check(t, err)
+		text, err = yaml.JSONToYAML(text)
+		if check(t, err); *update {
+			check(t, os.WriteFile(golden, text, 0o600))
+		}
+		want, err := os.ReadFile(golden)
+		check(t, err)
+		if diff := cmp.Diff(string(want), string(text)); diff != "" {
+			t.Errorf("%s; -update rewrites it:\n%s", golden, diff)
+		}
+
+		s.Pod = injected
+		if again, _ := settings.Inject(s); !cmp.Equal(again, injected) {
+			t.Errorf("%s: a second injection changed the pod", golden)
+		}
+	}
+}
+
+func TestEverySkippedPodSaysWhy(t *testing.T) {
+	for pod, want := range map[string]string{
+		"metadata: {namespace: limiter-system}":                              "another namespace",
+		"metadata: {namespace: kube-system}":                                 "another namespace",
+		"spec: {hostNetwork: true}":                                          "hostNetwork",
+		"spec: {os: {name: windows}}":                                        "Linux only",
+		"spec: {dnsPolicy: Default}":                                         "dnsPolicy",
+		"spec: {volumes: [{name: limiter-cache}]}":                           "rename it",
+		"metadata: {annotations: {limiter.dev/ports: '80,http'}}":            `not "http"`,
+		"metadata: {annotations: {limiter.dev/skip-ports: '70000'}}":         "skip-ports",
+		"metadata: {annotations: {limiter.dev/base-port: '80'}}":             "base-port",
+		"metadata: {annotations: {limiter.dev/intercept: eBPF}}":             "Redirect or NamedPort",
+		"metadata: {annotations: {limiter.dev/proxy-memory-limit: 64 megs}}": "quantity",
+	} {
+		injected, reason := settings.Inject(subject(t, pod, ""))
+		if !strings.Contains(reason, want) || injected.Annotations[targets.SkippedAnnotation] != reason || len(injected.Spec.InitContainers) > 0 {
+			t.Errorf("%s: the reason is %q, want %q", pod, reason, want)
+		}
+	}
+	old := settings
+	old.NamedPorts = false
+	if _, reason := old.Inject(subject(t, "{}", "baseline")); !strings.Contains(reason, "1.33") {
+		t.Errorf("on an older cluster the reason is %q", reason)
+	}
+}
+
+func sidecarOf(t *testing.T, pod string) (*corev1.Container, *intercept.Config) {
+	t.Helper()
+	injected, reason := settings.Inject(subject(t, pod, ""))
+	if reason != "" {
+		t.Fatal(reason)
+	}
+	c := targets.Sidecar(injected)
+	config, err := intercept.Decode(c.Env[0].Value)
+	check(t, err)
+	return c, config
+}
+
+func TestPorts(t *testing.T) {
+	_, got := sidecarOf(t, `{metadata: {annotations: {limiter.dev/ports: "9000, 5002", limiter.dev/skip-ports: "5000,3000", limiter.dev/base-port: "5000"}},
+		spec: {containers: [{ports: [{containerPort: 5000}, {containerPort: 5001, protocol: UDP}]}]}}`)
+	want := &intercept.Config{Admin: 5001, Inbound: 5003, Ports: []intercept.Port{{Number: 5002}, {Number: 9000}}}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestResourcesAndUsers(t *testing.T) {
+	for pod, want := range map[string]string{
+		"{}": `{"limits":{"memory":"512Mi"},"requests":{"memory":"32Mi"}}`,
+		"metadata: {annotations: {limiter.dev/proxy-cpu-limit: '1', limiter.dev/proxy-memory-request: 1Gi}}": `{"limits":{"cpu":"1","memory":"1Gi"},"requests":{"memory":"1Gi"}}`,
+		"metadata: {annotations: {limiter.dev/proxy-memory-limit: 24Mi}}":                                    `{"limits":{"memory":"24Mi"},"requests":{"memory":"24Mi"}}`,
+		"spec: {resources: {limits: {memory: 128Mi}}}":                                                       `{}`,
+	} {
+		c, _ := sidecarOf(t, pod)
+		if got, _ := json.Marshal(c.Resources); string(got) != want {
+			t.Errorf("%s: got %s, want %s", pod, got, want)
+		}
+	}
+	for pod, want := range map[string]*int64{"{}": new(int64(65532)), "spec: {securityContext: {runAsUser: 0}}": new(int64(65532)), "spec: {securityContext: {runAsUser: 1000}}": nil} {
+		if c, _ := sidecarOf(t, pod); !cmp.Equal(c.SecurityContext.RunAsUser, want) {
+			t.Errorf("%s: the sidecar has %v", pod, c.SecurityContext)
+		}
+	}
+}

@@ -1,0 +1,68 @@
+package intercept_test
+
+import (
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/limiter-operator/limiter/internal/intercept"
+	"github.com/limiter-operator/limiter/internal/testbed"
+)
+
+func portOf(address string) uint16 { return netip.MustParseAddrPort(address).Port() }
+
+func TestProbesPassAndFailAsTheKubeletsWould(t *testing.T) {
+	mux := http.NewServeMux()
+	mux.HandleFunc("/up", func(w http.ResponseWriter, r *http.Request) {
+		if r.Host != "shop" || r.URL.RawQuery != "a=1" {
+			w.WriteHeader(http.StatusTeapot)
+		}
+	})
+	mux.Handle("/moved", http.RedirectHandler("/missing", http.StatusFound))
+	mux.Handle("/away", http.RedirectHandler("http://elsewhere.invalid/", http.StatusFound))
+	plain, secure := httptest.NewServer(mux), httptest.NewTLSServer(mux)
+	defer plain.Close()
+	defer secure.Close()
+
+	rpc, services := grpc.NewServer(), health.NewServer()
+	services.SetServingStatus("down", healthv1.HealthCheckResponse_NOT_SERVING)
+	healthv1.RegisterHealthServer(rpc, services)
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	go func() { _ = rpc.Serve(l) }()
+	defer rpc.Stop()
+
+	web, dead, host := portOf(plain.Listener.Addr().String()), portOf(testbed.FreeAddress()), http.Header{"Host": {"shop"}}
+	for _, c := range []struct {
+		intercept.Probe
+		passes bool
+	}{
+		{intercept.Probe{Kind: "http", Port: web, Path: "/up?a=1", Headers: host}, true},
+		{intercept.Probe{Kind: "https", Port: portOf(secure.Listener.Addr().String()), Path: "up?a=1", Headers: host}, true},
+		{intercept.Probe{Kind: "http", Port: web, Path: "/up"}, false},
+		{intercept.Probe{Kind: "http", Port: web, Path: "/moved"}, false},
+		{intercept.Probe{Kind: "http", Port: web, Path: "/away"}, true},
+		{intercept.Probe{Kind: "http", Port: dead}, false},
+		{intercept.Probe{Kind: "tcp", Port: web}, true},
+		{intercept.Probe{Kind: "tcp", Port: dead}, false},
+		{intercept.Probe{Kind: "grpc", Port: portOf(l.Addr().String())}, true},
+		{intercept.Probe{Kind: "grpc", Port: portOf(l.Addr().String()), Path: "down"}, false},
+		{intercept.Probe{Kind: "grpc", Port: dead}, false},
+	} {
+		mux := http.NewServeMux()
+		(&intercept.Config{Probes: []intercept.Probe{c.Probe}}).ServeProbes(mux)
+		admin := httptest.NewServer(mux)
+		if _, err := testbed.Get(admin.URL + intercept.ProbePath(0)); (err == nil) != c.passes {
+			t.Errorf("%+v gave %v", c.Probe, err)
+		}
+		admin.Close()
+	}
+}
