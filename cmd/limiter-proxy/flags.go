@@ -28,7 +28,7 @@ In a pod, the injector writes its arguments.
 type flags struct {
 	policy, listen, upstream, admin string
 	redis                           store.Settings
-	redisCA                         string
+	redisCA, profile                string
 	feed, feedCA, feedToken, cache  string
 	port                            uint
 	bounds                          sidecar.Bounds
@@ -76,6 +76,7 @@ func parseFlags(args []string) (*flags, error) {
 	set.IntVar(&f.proxy.Connections, "max-connections", f.proxy.Connections, "most connections that are open at once")
 	set.DurationVar(&f.drain, "drain", 20*time.Second, "longest wait for requests in flight on SIGTERM")
 	set.TextVar(&f.level, "log-level", slog.LevelInfo, "`level`: info, or warn to leave out refusals")
+	set.StringVar(&f.profile, "cpu-profile", "", "`file` to which a profile of the whole run is written")
 	set.BoolVar(&f.version, "version", false, "print the version")
 	_ = set.Parse(args) // it exits on an error
 	f.redis.Password = os.Getenv("REDIS_PASSWORD")

@@ -1,0 +1,20 @@
+{{- define "limits" }}
+{{- $w := . }}
+{{- range .Limits }}
+    - {name: limit-{{ . }}, algorithm: {{ or $w.Algorithm "TokenBucket" }}, requests: {{ $w.Rate }}, per: {{ $w.Seconds }}s, key: [{type: Header, name: X-Client}]}
+{{- end }}
+{{- end -}}
+apiVersion: limiter.dev/v1
+kind: RateLimitPolicy
+metadata: {name: bench}
+spec:
+  targetRefs: [{name: bench}]
+  rules:
+{{- range .Rules }}
+  - name: other-{{ . }}
+    match: [{paths: ["/api/other-{{ . }}/{id}", "/api/items/{id}/part-{{ . }}"]}]
+    limits:{{ template "limits" $ }}
+{{- end }}
+  - name: items
+    match: [{paths: ["/api/items/{id}", /grpc.health.v1.Health/*]}]
+    limits:{{ template "limits" . }}
