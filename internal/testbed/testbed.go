@@ -158,3 +158,14 @@ func (p *Process) Stop() {
 		p.Kill()
 	}
 }
+
+// Build compiles one of the project's programs into a folder, as make build does, and gives its path.
+func Build(dir, name string) (string, error) {
+	path := filepath.Join(dir, name)
+	cmd := exec.Command("go", "build", "-o", path, "./cmd/"+name)
+	cmd.Dir, cmd.Env = Path("."), append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("go build: %w\n%s", err, out)
+	}
+	return path, nil
+}

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/limiter-operator/limiter/internal/testbed"
+	"github.com/limiter-operator/limiter/internal/testbed/redistest"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// They would take memory in every pod.
+func TestItLinksNoKubernetesClient(t *testing.T) {
+	out, err := exec.Command("go", "list", "-deps", ".").Output()
+	check(t, err)
+	for _, heavy := range []string{"k8s.io/client-go", "sigs.k8s.io/controller-runtime", "k8s.io/api/"} {
+		if strings.Contains(string(out), heavy) {
+			t.Errorf("it links %s", heavy)
+		}
+	}
+}
+
+func TestTheProgram(t *testing.T) {
+	program, err := testbed.Build(t.TempDir(), "limiter-proxy")
+	check(t, err)
+	orders := testbed.Path("config/samples/orders.yaml")
+
+	t.Run("names what is wrong", func(t *testing.T) {
+		empty := filepath.Join(t.TempDir(), "empty.yaml")
+		check(t, os.WriteFile(empty, nil, 0o600))
+		const addresses = " --listen 127.0.0.1:0 --upstream 127.0.0.1:1"
+		for args, want := range map[string]string{
+			"":                                   "--policy FILE",
+			"--policy " + orders:                 "--listen and --upstream",
+			"--policy nowhere" + addresses:       "nowhere: no such file",
+			"--policy " + empty + addresses:      "holds no RateLimitPolicy",
+			"--max-body 1MB":                     "512Ki or 2Mi",
+			"--policy a --listen b --upstream c": "host:port",
+			"--policy " + orders + addresses + " --redis localhost": "redis://HOST",
+		} {
+			if out, err := exec.Command(program, strings.Fields(args)...).CombinedOutput(); err == nil || !strings.Contains(string(out), want) {
+				t.Errorf("%q gave %v: %s; want %q", args, err, out, want)
+			}
+		}
+	})
+
+	t.Run("killed in the middle of an order, it leaves the order placed once", func(t *testing.T) {
+		var placed atomic.Int32
+		arrived, redis := make(chan struct{}, 2), redistest.Start(t)
+		app := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			placed.Add(1)
+			_, _ = io.Copy(io.Discard, r.Body)
+			arrived <- struct{}{}
+			<-r.Context().Done()
+		}))
+		defer app.Close()
+		order := func() (*testbed.Process, <-chan int) {
+			listen, admin := testbed.FreeAddress(), testbed.FreeAddress()
+			p, err := testbed.Start(program, "--policy", orders, "--listen", listen, "--admin", admin, "--upstream", app.URL, "--redis", redis.URL, "--redis-timeout", "1m")
+			check(t, err)
+			t.Cleanup(p.Kill)
+			check(t, p.AwaitPort(t.Context(), admin))
+			status := make(chan int, 1)
+			go func() {
+				defer close(status)
+				request, _ := http.NewRequest(http.MethodPost, "http://"+listen+"/orders", strings.NewReader("Emma"))
+				request.Header = http.Header{"X-User-Id": {"alice"}, "Idempotency-Key": {"1"}}
+				if response, err := http.DefaultClient.Do(request); err == nil && response.Body.Close() == nil {
+					status <- response.StatusCode
+				}
+			}()
+			return p, status
+		}
+		first, _ := order()
+		<-arrived
+		first.Kill()
+		second, status := order()
+		if got := <-status; got != http.StatusConflict || placed.Load() != 1 {
+			t.Errorf("the retry got %d, and %d orders were placed", got, placed.Load())
+		}
+		if second.Stop(); !second.ProcessState.Success() {
+			t.Errorf("SIGTERM ended it with %v:\n%s", second.ProcessState, second.Log())
+		}
+	})
+}
