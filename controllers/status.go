@@ -30,13 +30,12 @@ func statusOf(f *facts) v1.RateLimitPolicyStatus {
 	}
 	accepted, pods := f.accepted(), f.survey()
 	set(v1.ConditionAccepted, accepted)
-	ready := f.ready(accepted, pods)
 	// A sidecar that a new leader has not heard from is most likely enforcing what it did before.
-	if waiting := f.unsettled > 0 && pods.silent > 0 && ready.Reason == v1.ReasonPropagating; waiting && old.ObservedGeneration == f.policy.Generation {
+	if f.unsettled > 0 && pods.silent > 0 && old.ObservedGeneration == f.policy.Generation && pods.programmed < int(old.Proxies.Programmed) {
 		s.Proxies = old.Proxies
 	} else {
 		s.Proxies = v1.Proxies{Expected: int32(pods.expected), Programmed: int32(pods.programmed)}
-		set(v1.ConditionReady, ready)
+		set(v1.ConditionReady, f.ready(accepted, pods))
 		set(v1.ConditionStoreAvailable, f.storeAvailable(pods))
 	}
 	s.ActiveLockouts, s.Lockouts = f.listLockouts()

@@ -37,10 +37,12 @@ func (f *facts) survey() (s survey) {
 		s.expected++
 		var state wire.PolicyState
 		report := f.reports[m.Pod.UID]
-		if report == nil {
+		if report != nil {
+			if i := slices.IndexFunc(report.Policies, func(p wire.PolicyState) bool { return p.UID == string(f.policy.UID) }); i >= 0 {
+				state = report.Policies[i]
+			}
+		} else if targets.Sidecar(m.Pod) != nil {
 			s.silent++
-		} else if i := slices.IndexFunc(report.Policies, func(p wire.PolicyState) bool { return p.UID == string(f.policy.UID) }); i >= 0 {
-			state = report.Policies[i]
 		}
 		if state.Generation > 0 {
 			if s.enforcing++; report.StoreError != "" && s.cutOff == nil {

@@ -16,7 +16,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/limiter-operator/limiter/internal/testbed"
-	"github.com/limiter-operator/limiter/internal/testbed/controlplane"
 )
 
 // exposed gives the labels of each series that a manager and a sidecar expose once they have had some of everything.
@@ -31,9 +30,7 @@ func exposed(t *testing.T) map[string][]string {
 		r.check(err)
 		r.check(response.Body.Close())
 	}
-	pod := controlplane.NewPod(r.namespace, "injected", "other")
-	pod.Labels["limiter.dev/inject"] = "enabled"
-	r.check(plane.Create(r.ctx, pod))
+	r.addInjectedPod("injected", "other")
 	admin := httptest.NewServer(s.Admin())
 	defer admin.Close()
 

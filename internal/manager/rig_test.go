@@ -30,6 +30,7 @@ import (
 	"github.com/limiter-operator/limiter/internal/manager"
 	"github.com/limiter-operator/limiter/internal/proxy"
 	"github.com/limiter-operator/limiter/internal/sidecar"
+	"github.com/limiter-operator/limiter/internal/targets"
 	"github.com/limiter-operator/limiter/internal/testbed"
 	"github.com/limiter-operator/limiter/internal/testbed/bookshop"
 	"github.com/limiter-operator/limiter/internal/testbed/controlplane"
@@ -142,6 +143,15 @@ func (r *rig) addPod(name, app string) *corev1.Pod {
 	r.Helper()
 	pod := controlplane.NewPod(r.namespace, name, app)
 	r.check(plane.RunPod(r.ctx, pod))
+	return pod
+}
+
+// addInjectedPod tries again until the API server has seen the webhook's CA.
+func (r *rig) addInjectedPod(name, app string) *corev1.Pod {
+	r.Helper()
+	pod := controlplane.NewPod(r.namespace, name, app)
+	pod.Labels[targets.InjectLabel] = targets.Enabled
+	r.await(func() error { return plane.RunPod(r.ctx, pod) })
 	return pod
 }
 

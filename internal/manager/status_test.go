@@ -17,7 +17,6 @@ import (
 
 	v1 "github.com/limiter-operator/limiter/api/v1"
 	"github.com/limiter-operator/limiter/internal/feed/wire"
-	"github.com/limiter-operator/limiter/internal/targets"
 	"github.com/limiter-operator/limiter/internal/testbed"
 	"github.com/limiter-operator/limiter/internal/testbed/controlplane"
 )
@@ -49,9 +48,7 @@ func TestReadyTellsWhatIsInTheWay(t *testing.T) {
 	r.awaitReason(v1.ConditionReady, v1.ReasonSidecarMissing, "Pod bare has no sidecar; run: kubectl label namespace "+r.namespace)
 	r.check(plane.Delete(r.ctx, bare))
 
-	pod := controlplane.NewPod(r.namespace, "shop-1", "shop")
-	pod.Labels[targets.InjectLabel] = targets.Enabled
-	r.check(plane.RunPod(r.ctx, pod))
+	pod := r.addInjectedPod("shop-1", "shop")
 	r.awaitReason(v1.ConditionReady, v1.ReasonPropagating, "Pod shop-1 has a sidecar that is not connected")
 	s := r.startShop(pod, m.feed)
 	if p := r.awaitReady(); p.Status.Proxies.Programmed != 1 || p.Status.Targets != "shop" || !meta.IsStatusConditionTrue(p.Status.Conditions, v1.ConditionStoreAvailable) {
@@ -213,7 +210,7 @@ func TestStatusStaysRightThroughAChangeOfLeader(t *testing.T) {
 	r.options.Grace = time.Minute
 	r.check(plane.AddService(r.ctx, r.namespace, "shop"))
 	leader := r.startManager("")
-	pod := r.addPod("shop-1", "shop")
+	pod := r.addInjectedPod("shop-1", "shop")
 	first := r.startShop(pod, leader.feed)
 	r.apply(lockable)
 	r.awaitReady()

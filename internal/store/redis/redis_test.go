@@ -1,7 +1,10 @@
 package redis_test
 
 import (
+	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/pem"
 	"fmt"
 	"net"
@@ -133,8 +136,11 @@ func startTLS(t *testing.T) store.Settings {
 	}
 	check(t, redistest.Start(t, args...).AwaitPort(t.Context(), address))
 
-	// A CA's own certificate has no stated use, so a client can show it.
-	settings := store.Settings{URL: "rediss://" + address, Certificate: string(ca), Key: string(caKey)}
+	signer, err := tls.X509KeyPair(ca, caKey)
+	check(t, err)
+	client, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{NotAfter: signer.Leaf.NotAfter, Subject: pkix.Name{CommonName: "client"}}, signer.Leaf, signer.Leaf.PublicKey, signer.PrivateKey)
+	check(t, err)
+	settings := store.Settings{URL: "rediss://" + address, Certificate: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: client})), Key: string(caKey)}
 	if err := open(t, settings).Ping(t.Context()); err == nil {
 		t.Error("a server with an unknown CA was trusted")
 	}
