@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/limiter-operator/limiter/internal/proxy"
 	"github.com/limiter-operator/limiter/internal/testbed"
 )
 
@@ -111,7 +112,7 @@ type idleness struct {
 }
 
 func (b *bed) measureIdle(ctx context.Context) (all []idleness, err error) {
-	for _, n := range []int{0, 1000, 10000} {
+	for _, n := range []int{0, 1000, min(10000, proxy.MostConnections()-2)} {
 		i, err := b.holdConnections(ctx, n)
 		if err != nil {
 			return nil, err

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -16,12 +18,12 @@ const (
 	maxAnswerHead = 1 << 20
 	dialTimeout   = 5 * time.Second
 	// maxTurnedAway bounds the connections past Bounds.Connections that are being told so.
-	maxTurnedAway = 256
+	maxTurnedAway = 128
 )
 
 // Bounds limit what clients can make a Server hold. A zero field takes its default.
 type Bounds struct {
-	// Connections is the most that are open at once.
+	// Connections is the most that are open at once, up to MostConnections.
 	Connections int
 	// BodyMemory is the most that copies of requests and answers take together.
 	BodyMemory int64
@@ -39,6 +41,16 @@ type Bounds struct {
 var DefaultBounds = Bounds{
 	Connections: 16384, BodyMemory: 64 << 20,
 	Head: 10 * time.Second, Body: 30 * time.Second, Idle: 2 * time.Minute, Stall: 5 * time.Minute,
+}
+
+// MostConnections is what the process's limit on open files leaves room for. Each takes two.
+func MostConnections() int {
+	const others = maxTurnedAway + 64
+	var files syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) != nil {
+		return math.MaxInt32
+	}
+	return max(1, (int(min(files.Cur, math.MaxInt32))-others)/2)
 }
 
 // Options set up a Server. Only Gate is required.
@@ -73,6 +85,7 @@ func NewServer(o Options) *Server {
 		cmp.Or(b.Connections, d.Connections), cmp.Or(b.BodyMemory, d.BodyMemory),
 		cmp.Or(b.Head, d.Head), cmp.Or(b.Body, d.Body), cmp.Or(b.Idle, d.Idle), cmp.Or(b.Stall, d.Stall),
 	}}
+	s.bounds.Connections = min(s.bounds.Connections, MostConnections())
 	if s.refused == nil {
 		s.refused = func(int) {}
 	}
