@@ -4,6 +4,7 @@ package crdcheck
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
@@ -22,6 +23,9 @@ import (
 
 	"github.com/limiter-operator/limiter/config/crd"
 )
+
+// maxBytes is the most that etcd stores, unless it is set up otherwise.
+const maxBytes = 3 << 19
 
 type validators struct {
 	structure *schema.Structural
@@ -51,6 +55,9 @@ var load = sync.OnceValues(func() (v validators, err error) {
 
 // Check says what the API server would, of a policy as JSON that has this metadata.
 func Check(ctx context.Context, text []byte, meta *metav1.ObjectMeta) error {
+	if len(text) > maxBytes {
+		return fmt.Errorf("the policy takes %d bytes, and a cluster stores at most 1.5 MiB; split it", len(text))
+	}
 	v, err := load()
 	if err != nil {
 		return err

@@ -2,8 +2,6 @@
 package policyfile
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -14,17 +12,13 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	strictjson "sigs.k8s.io/json"
-	"sigs.k8s.io/yaml"
 
 	v1 "github.com/limiter-operator/limiter/api/v1"
 	"github.com/limiter-operator/limiter/internal/policy"
 )
 
-// MaxBytes bounds a file.
+// MaxBytes bounds a file, also with its YAML aliases written out.
 const MaxBytes = 16 << 20
 
 // A Document is one policy in a file, or a part of the file that cannot be read.
@@ -42,40 +36,40 @@ type Document struct {
 
 // Read gives the policies in a stream. It passes over objects of other kinds.
 func Read(name string, r io.Reader) ([]Document, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), MaxBytes+1))
-	if err != nil {
+	text, err := readText(r)
+	if errors.Is(err, errTooLarge) {
+		return nil, fmt.Errorf("%s %w", name, err)
+	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
-	} else if len(text) > MaxBytes {
-		return nil, fmt.Errorf("%s is larger than %d MiB; split it", name, MaxBytes>>20)
 	}
 	var all []Document
-	parts := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(append(text, '\n'))))
-	for n := 1; ; n++ {
-		part, err := parts.Read()
-		if errors.Is(err, io.EOF) {
-			return all, nil
-		} else if err != nil {
+	room, n := MaxBytes, 0
+	for part := range parts(text) {
+		objects, err := part.objects(&room)
+		if errors.Is(err, errTooLarge) {
 			return nil, fmt.Errorf("%s: %w", name, err)
+		} else if err != nil {
+			n++
+			all = append(all, Document{Where: fmt.Sprintf("%s, document %d", name, n), Err: err})
 		}
-		all = append(all, readPart(name, n, part)...)
+		for _, o := range objects {
+			n++
+			where := fmt.Sprintf("%s, document %d", name, n)
+			documents := decode(name, where, o.json, 0)
+			// Only a policy is held to having no field twice.
+			if o.repeated != nil && len(documents) > 0 {
+				documents = []Document{{Where: where, Err: o.repeated}}
+			}
+			all = append(all, documents...)
+		}
 	}
+	return all, nil
 }
 
-func readPart(name string, n int, part []byte) []Document {
-	where := fmt.Sprintf("%s, document %d", name, n)
-	object, err := yaml.YAMLToJSON(part)
-	if err != nil {
-		return []Document{{Where: where, Err: err}}
-	}
-	documents := decode(name, where, object)
-	// Only a policy is held to having no field twice.
-	if _, err := yaml.YAMLToJSONStrict(part); err != nil && len(documents) > 0 {
-		return []Document{{Where: where, Err: err}}
-	}
-	return documents
-}
+// mostNested bounds Lists in Lists, each of which is read whole once more.
+const mostNested = 4
 
-func decode(name, where string, object []byte) []Document {
+func decode(name, where string, object []byte, nested int) []Document {
 	var kind struct {
 		APIVersion string            `json:"apiVersion"`
 		Kind       string            `json:"kind"`
@@ -88,9 +82,12 @@ func decode(name, where string, object []byte) []Document {
 	group, _, _ := strings.Cut(kind.APIVersion, "/")
 	switch ours := group == v1.GroupVersion.Group; {
 	case kind.Kind == "List" || ours && kind.Kind == v1.Kind+"List":
+		if nested == mostNested {
+			return []Document{{Where: where, Err: fmt.Errorf("has more than %d Lists, one inside the other", mostNested)}}
+		}
 		var all []Document
 		for _, item := range kind.Items {
-			all = append(all, decode(name, where, item)...)
+			all = append(all, decode(name, where, item, nested+1)...)
 		}
 		return all
 	// Other projects have a kind of this name, in groups of their own.
@@ -121,9 +118,10 @@ func unmarshal(object []byte) (*v1.RateLimitPolicy, error) {
 		return nil, err
 	} else if len(unknown) > 0 {
 		return nil, errors.Join(unknown...)
-	} else if p.Name == "" {
+	} else if p.Name == "" && p.GenerateName == "" {
 		return nil, errors.New("metadata.name: is required")
 	}
+	p.Name = cmp.Or(p.Name, p.GenerateName+"xxxxx") // as long as the name that the API server would make up
 	p.Namespace = cmp.Or(p.Namespace, "default")
 	return p, nil
 }

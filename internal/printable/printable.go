@@ -21,7 +21,9 @@ func Text(s string, most int) string {
 		} else {
 			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		}
-		if b.Len() > most {
+		if b.Len() > most && most < len(more) {
+			return ""
+		} else if b.Len() > most {
 			return b.String()[:fits] + more
 		} else if b.Len() <= most-len(more) {
 			fits = b.Len()
