@@ -6,10 +6,12 @@ import (
 	"bytes"
 	"compress/gzip"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,8 +19,14 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// MaxLine bounds a line.
-const MaxLine = 1 << 20
+const (
+	// MaxLine bounds a line.
+	MaxLine = 1 << 20
+	// maxSkipped bounds the search for the end of a longer one.
+	maxSkipped = 64 << 20
+	// StatusLeft is nginx's status for a client that did not wait for its answer.
+	StatusLeft = 499
+)
 
 // An Entry is one request.
 type Entry struct {
@@ -27,10 +35,21 @@ type Entry struct {
 	Method, Host, Path, Query string
 	// Header has a name for each header that the log records, with no values if the request lacked it.
 	Header http.Header
+	// AllHeaders says that the log records every header that the request had.
+	AllHeaders bool
 	// Status is 0 if the log does not say.
 	Status int
 	// Upstream is ingress-nginx's name for the Service.
 	Upstream string
+
+	// hidden names the headers whose values the log leaves out.
+	hidden []string
+}
+
+// Records reports whether the log tells if the request had a header, and with which value.
+func (e *Entry) Records(canonical string) bool {
+	_, logged := e.Header[canonical]
+	return logged || e.AllHeaders && !slices.Contains(e.hidden, canonical)
 }
 
 // A LineError says why one line holds no request. Reading can go on after it.
@@ -40,6 +59,8 @@ func (e LineError) Error() string { return string(e) }
 
 const (
 	errFormat  LineError = "not in common, combined, ingress-nginx or JSON format"
+	errJSON    LineError = "not one JSON object on a line; for an array or indented JSON, pipe it through jq -c '.[]' or jq -c ."
+	errCut     LineError = "the compressed file is cut short here"
 	errLong    LineError = "longer than 1 MiB"
 	errTime    LineError = "no time that can be read"
 	errAddress LineError = "no client address"
@@ -50,57 +71,119 @@ const (
 type Reader struct {
 	// Line is the number of the line that was read last.
 	Line  int
-	lines *bufio.Reader
+	lines *bufio.Scanner
+	// skipped counts the bytes that were dropped of a line that is too long.
+	skipped int
+	// open says that the last line has no end, and ended that reading has.
+	open, ended bool
 	// Most lines have the time of the one before.
 	lastStamp string
 	lastTime  time.Time
 }
 
+// packers are known by the first bytes of their files.
+var packers = map[string]string{"\x28\xb5\x2f\xfd": "zstd", "BZh": "bzip2", "\xfd7zXZ": "xz", "PK\x03\x04": "zip"}
+
 // NewReader also takes a log that is gzipped.
 func NewReader(r io.Reader) (*Reader, error) {
 	raw := bufio.NewReader(r)
-	r = raw
-	if magic, _ := raw.Peek(2); bytes.Equal(magic, []byte{0x1f, 0x8b}) {
-		var err error
-		if r, err = gzip.NewReader(raw); err != nil {
-			return nil, err
+	magic, err := raw.Peek(5)
+	if r = raw; err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	for start, packer := range packers {
+		if bytes.HasPrefix(magic, []byte(start)) {
+			return nil, fmt.Errorf("it is packed with %s, and only gzip can be read; unpack it first", packer)
 		}
 	}
-	return &Reader{lines: bufio.NewReaderSize(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), MaxLine)}, nil
+	if bytes.HasPrefix(magic, []byte{0x1f, 0x8b}) {
+		if r, err = gzip.NewReader(raw); err != nil {
+			return nil, fmt.Errorf("the compressed file is damaged: %w", err)
+		}
+	}
+	reader := &Reader{lines: bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))}
+	reader.lines.Buffer(make([]byte, 64<<10), 2*MaxLine)
+	reader.lines.Split(reader.split)
+	return reader, nil
+}
+
+// split ends a line at LF, CRLF or CR.
+func (r *Reader) split(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	line, _, found := bytes.Cut(data, []byte("\n"))
+	advance = len(line) + 1
+	// A CR that is the last byte so far may have its LF still to come.
+	if cr := bytes.IndexByte(line, '\r'); cr >= 0 {
+		if rest := bytes.TrimLeft(line[cr:], "\r"); len(rest) > 0 {
+			line, advance, found = line[:cr], len(line)-len(rest), true
+		}
+	}
+	switch r.open = !found; {
+	case found:
+		return advance, line, nil
+	case atEOF && len(data)+r.skipped > 0:
+		return len(data), data, bufio.ErrFinalToken
+	case r.skipped > maxSkipped:
+		return 0, nil, fmt.Errorf("line %d has no end within %d MiB, so this is not an access log", r.Line, maxSkipped>>20)
+	case r.skipped > 0 || len(data) > MaxLine:
+		r.skipped += len(data)
+		return len(data), nil, nil
+	default:
+		return 0, nil, nil
+	}
+}
+
+func (r *Reader) next() (string, error) {
+	if r.ended {
+		return "", io.EOF
+	}
+	r.Line++
+	if r.ended = !r.lines.Scan() || r.open; r.ended {
+		if err := r.lines.Err(); errors.Is(err, io.ErrUnexpectedEOF) {
+			return "", errCut
+		} else if err != nil {
+			return "", err
+		}
+	}
+	if r.skipped+len(r.lines.Bytes()) > MaxLine {
+		r.skipped = 0
+		return "", errLong
+	}
+	// Files that were joined have a byte order mark in the middle, and one that was emptied in use begins with zeros.
+	return strings.TrimSpace(strings.TrimLeft(r.lines.Text(), "\ufeff\x00")), nil
 }
 
 // Read fills in the next entry. It passes over empty lines and comments, and gives io.EOF at the end.
 func (r *Reader) Read(e *Entry) error {
 	for {
-		raw, err := r.lines.ReadSlice('\n')
-		if len(raw) == 0 || err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, bufio.ErrBufferFull) {
+		line, err := r.next()
+		if err != nil {
 			return err
-		}
-		if r.Line++; errors.Is(err, bufio.ErrBufferFull) {
-			for errors.Is(err, bufio.ErrBufferFull) {
-				_, err = r.lines.ReadSlice('\n')
-			}
-			return errLong
-		}
-		// Files that were joined have a byte order mark in the middle.
-		line := strings.TrimSpace(strings.TrimPrefix(string(raw), "\ufeff"))
-		if line == "" || line[0] == '#' {
+		} else if line == "" || line[0] == '#' {
 			continue
 		}
 		if e.Header == nil {
 			e.Header = http.Header{}
 		}
 		clear(e.Header)
-		if *e = (Entry{Header: e.Header}); line[0] == '{' {
-			err = r.readJSON(line, e)
-		} else {
-			err = r.readCommon(line, e)
-		}
-		if err != nil {
+		*e = Entry{Header: e.Header}
+		if err := r.readLine(line, e); err != nil {
 			return err
 		}
 		return e.check()
 	}
+}
+
+// readLine allows for what kubectl logs, a container runtime or syslog puts before a line.
+func (r *Reader) readLine(line string, e *Entry) error {
+	if brace := strings.IndexByte(line, '{'); brace >= 0 && !strings.Contains(line[:brace], `"`) {
+		// In the common format, a brace may be in the name of a user.
+		if err := r.readJSON(strings.TrimSuffix(line[brace:], ","), e); brace == 0 || !errors.Is(err, errJSON) || !strings.Contains(line, `] "`) {
+			return err
+		}
+	} else if line[0] == '"' && strings.Contains(line, `":`) || strings.Trim(line, "[]},") == "" {
+		return errJSON
+	}
+	return r.readCommon(line, e)
 }
 
 func (e *Entry) check() error {
@@ -131,7 +214,9 @@ func (r *Reader) parseTime(stamp string) time.Time {
 	return r.lastTime
 }
 
+// parseAddress takes the first of a list.
 func parseAddress(text string) netip.Addr {
+	text, _, _ = strings.Cut(text, ",")
 	addr, err := netip.ParseAddr(text)
 	if err != nil {
 		withPort, _ := netip.ParseAddrPort(text)
@@ -160,9 +245,12 @@ func (e *Entry) setTarget(target string) {
 }
 
 func (e *Entry) setHeader(canonical, value string) {
-	if value == "" || value == "-" {
+	switch value {
+	case "REDACTED":
+		e.hidden = append(e.hidden, canonical)
+	case "", "-":
 		e.Header[canonical] = nil
-	} else {
+	default:
 		e.Header[canonical] = []string{value}
 	}
 }

@@ -1,6 +1,8 @@
 package accesslog
 
 import (
+	"net/netip"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -15,17 +17,7 @@ func (r *Reader) readCommon(line string, e *Entry) error {
 		return errFormat
 	}
 	e.Time = r.parseTime(start[stampAt+1:])
-	before := ""
-	for word := range strings.FieldsSeq(start[:stampAt]) {
-		if e.Peer = parseAddress(strings.TrimSuffix(word, ",")); e.Peer.IsValid() {
-			break
-		}
-		before = word
-	}
-	// What kubectl logs puts first is a pod in brackets, or a time.
-	if before != "" && before[0] != '[' && !strings.HasSuffix(before, "Z") {
-		e.Host = before
-	}
+	e.setAddresses(start[:stampAt])
 
 	request, rest, ok := cutQuoted(rest)
 	if !ok {
@@ -50,6 +42,32 @@ func (r *Reader) readCommon(line string, e *Entry) error {
 	}
 	return nil
 }
+
+// setAddresses finds the client's address, and any host before it.
+func (e *Entry) setAddresses(words string) {
+	before := ""
+	for word := range strings.FieldsSeq(words) {
+		addr := netip.Addr{}
+		if strings.ContainsAny(word, ".:") {
+			addr = parseAddress(word)
+		}
+		if !addr.IsValid() && e.Peer.IsValid() {
+			return
+		} else if addr.IsValid() {
+			// Of two addresses in a row the first is the host, unless a comma makes them a list.
+			if e.Peer, e.Host = addr, ""; before != "" && hostSyntax.MatchString(before) {
+				e.Host = before
+			}
+			if strings.Contains(word, ",") {
+				return
+			}
+		}
+		before = word
+	}
+}
+
+// hostSyntax tells a host from what else may stand before a line, such as a time or a pod's name.
+var hostSyntax = regexp.MustCompile(`^([\w-]+(\.[\w-]+)+(:\d+)?|[\w-]+:\d+)$`)
 
 // cutQuoted reads up to a closing quote, and undoes the escapes of nginx and Apache.
 func cutQuoted(s string) (text, rest string, ok bool) {

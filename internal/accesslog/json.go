@@ -13,9 +13,20 @@ import (
 // readJSON knows the usual names of nginx, ingress-nginx, Envoy, Traefik, Caddy and Google Cloud.
 func (r *Reader) readJSON(line string, e *Entry) error {
 	if !gjson.Valid(line) {
-		return errFormat
+		return errJSON
+	}
+	// Docker wraps each line that a container prints.
+	if strings.HasPrefix(line, `{"log":"`) {
+		if inner := strings.TrimSpace(gjson.Get(line, "log").Str); inner != "" {
+			return r.readLine(inner, e)
+		}
 	}
 	r.readObject(gjson.Parse(line), e)
+	if !e.Peer.IsValid() {
+		// Some formats have no other address. The last is the one that the server saw for itself.
+		list := e.Header.Get("X-Forwarded-For")
+		e.Peer = parseAddress(strings.TrimSpace(list[strings.LastIndexByte(list, ',')+1:]))
+	}
 	return nil
 }
 
@@ -26,12 +37,23 @@ func (r *Reader) readObject(object gjson.Result, e *Entry) {
 		} else if key.Str == "request" || key.Str == "httpRequest" {
 			r.readObject(value, e)
 		} else if key.Str == "headers" {
-			value.ForEach(func(name, values gjson.Result) bool {
-				for _, v := range values.Array() {
-					e.Header.Add(name.Str, v.String())
-				}
-				return true
-			})
+			e.setAllHeaders(value)
+		}
+		return true
+	})
+}
+
+// setAllHeaders takes Caddy's, which has REDACTED or an empty list in place of credentials.
+func (e *Entry) setAllHeaders(headers gjson.Result) {
+	e.AllHeaders = true
+	headers.ForEach(func(key, list gjson.Result) bool {
+		name, values := http.CanonicalHeaderKey(key.Str), list.Array()
+		if len(values) == 0 || values[0].Str == "REDACTED" {
+			e.hidden = append(e.hidden, name)
+			return true
+		}
+		for _, v := range values {
+			e.Header[name] = append(e.Header[name], v.String())
 		}
 		return true
 	})
@@ -49,11 +71,15 @@ func (r *Reader) readField(name string, value gjson.Result, e *Entry) {
 		if !e.Peer.IsValid() {
 			e.Peer = parseAddress(text)
 		}
-	case "method", "request_method", "RequestMethod", "requestMethod":
+	case "method", "request_method", "http_method", "RequestMethod", "requestMethod":
 		e.Method = text
 	case "request":
-		e.setRequestLine(text)
-	case "request_uri", "RequestPath", "url", "requestUrl":
+		if strings.HasPrefix(text, "/") {
+			e.setTarget(text)
+		} else if strings.Contains(text, " ") {
+			e.setRequestLine(text)
+		}
+	case "request_uri", "x-envoy-origin-path", "RequestPath", "url", "requestUrl":
 		e.setTarget(text)
 	case "uri", "path":
 		// nginx decodes these, so the target as it was sent is better.
@@ -64,14 +90,22 @@ func (r *Reader) readField(name string, value gjson.Result, e *Entry) {
 		if text != "-" && text != "" {
 			e.Query = strings.TrimPrefix(text, "?")
 		}
-	case "host", "vhost", "http_host", "authority", "RequestHost":
-		e.Host = text
-	case "status", "status_code", "response_code", "DownstreamStatus":
+	case "host", "vhost", "http_host", "authority", ":authority", "RequestHost":
+		if text != "-" && text != "" {
+			e.Host = text
+		}
+	case "status", "status_code", "DownstreamStatus":
 		e.Status = int(value.Int())
+	case "response_code":
+		if e.Status = int(value.Int()); text == "0" {
+			e.Status = StatusLeft
+		}
 	case "x_forwarded_for", "x-forwarded-for", "x_forward_for", "x-forward-for":
 		e.setHeader("X-Forwarded-For", text)
-	case "user_agent", "userAgent":
+	case "user_agent", "user-agent", "userAgent":
 		e.setHeader("User-Agent", text)
+	case "referer", "referrer", "http_referrer":
+		e.setHeader("Referer", text)
 	case "proxy_upstream_name":
 		e.Upstream = text
 	default:

@@ -36,9 +36,10 @@ func (n need) suppliedBy(e *accesslog.Entry) bool {
 		return e.Host != ""
 	case needStatus:
 		return e.Status != 0
+	case needBody, needSize, needClaims, needDurations:
+		return false
 	default:
-		_, logged := e.Header[string(n)]
-		return logged
+		return e.Records(string(n))
 	}
 }
 
@@ -97,20 +98,34 @@ func keyNeeds(l *v1.Limit) (ns needs) {
 		ns.add(needStatus)
 	}
 	for _, part := range l.Key {
-		switch part.Type {
-		case v1.KeyHeader:
-			ns.addHeader(part.Name)
-		case v1.KeyCookie:
-			ns.addHeader("Cookie")
-		case v1.KeyJWTClaim:
-			ns.add(needClaims)
-		case v1.KeyBodyField, v1.KeyFingerprint:
-			ns.add(needBody)
-		default:
-			ns.addExpression(part.Expression)
+		ns.addPart(part)
+	}
+	return ns
+}
+
+// requiredNeeds are those of the key parts without which a request is rejected.
+func requiredNeeds(l *v1.Limit) (ns needs) {
+	for _, part := range l.Key {
+		if part.IfMissing == v1.IfMissingReject {
+			ns.addPart(part)
 		}
 	}
 	return ns
+}
+
+func (ns *needs) addPart(part v1.KeyPart) {
+	switch part.Type {
+	case v1.KeyHeader:
+		ns.addHeader(part.Name)
+	case v1.KeyCookie:
+		ns.addHeader("Cookie")
+	case v1.KeyJWTClaim:
+		ns.add(needClaims)
+	case v1.KeyBodyField, v1.KeyFingerprint:
+		ns.add(needBody)
+	default:
+		ns.addExpression(part.Expression)
+	}
 }
 
 // otherNeeds are those of a policy's matches, overrides and costs.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	v1 "github.com/limiter-operator/limiter/api/v1"
 	"github.com/limiter-operator/limiter/internal/accesslog"
 	"github.com/limiter-operator/limiter/internal/policy"
 	"github.com/limiter-operator/limiter/internal/policyfile"
@@ -70,9 +71,9 @@ type Period struct {
 
 type limitTally struct {
 	*policy.Limit
-	key     needs
-	sums    Limit
-	clients map[store.Digest]*Client
+	key, required needs
+	sums          Limit
+	clients       map[store.Digest]*Client
 }
 
 type tally struct {
@@ -84,6 +85,9 @@ type tally struct {
 	upstreams      map[string]bool
 	first          time.Time
 	rejected, late int
+	// untrusted counts the requests whose forwarded address was ignored, and unforwarded
+	// those from a trusted proxy for which the log has none.
+	untrusted, unforwarded int
 	// periods are each steps[step] long.
 	periods []Period
 	step    int
@@ -94,7 +98,7 @@ func newTally(documents []policyfile.Document) tally {
 	for _, d := range documents {
 		all := otherNeeds(&d.Object.Spec)
 		for _, l := range d.Policy.Limits {
-			t.limits[l] = &limitTally{Limit: l, key: keyNeeds(d.Spec(l)), clients: map[store.Digest]*Client{}}
+			t.limits[l] = &limitTally{Limit: l, key: keyNeeds(d.Spec(l)), required: requiredNeeds(d.Spec(l)), clients: map[store.Digest]*Client{}}
 			all = append(all, t.limits[l].key...)
 		}
 		for _, n := range all {
@@ -104,8 +108,9 @@ func newTally(documents []policyfile.Document) tally {
 	return t
 }
 
+// supplied reports whether the log has all that a policy rejects a request for lacking.
 func (t *tally) supplied(p *policy.Policy, e *accesslog.Entry) bool {
-	return !slices.ContainsFunc(p.Limits, func(l *policy.Limit) bool { return !t.limits[l].key.suppliedBy(e) })
+	return !slices.ContainsFunc(p.Limits, func(l *policy.Limit) bool { return !t.limits[l].required.suppliedBy(e) })
 }
 
 const day = 24 * time.Hour
@@ -120,6 +125,7 @@ func (t *tally) note(e *accesslog.Entry, now time.Time) *Period {
 			t.lacking[n]++
 		}
 	}
+	t.noteProxies(e)
 	if e.Upstream != "" && len(t.upstreams) < 5 {
 		t.upstreams[e.Upstream] = true
 	}
@@ -138,6 +144,19 @@ func (t *tally) note(e *accesslog.Entry, now time.Time) *Period {
 	p := t.period(now)
 	p.Requests++
 	return p
+}
+
+func (t *tally) noteProxies(e *accesslog.Entry) {
+	for i := range t.documents {
+		p := t.documents[i].Policy
+		if trusted := p.Trusts(e.Peer); trusted && !e.Records(p.AddressHeader()) {
+			t.unforwarded++
+			return
+		} else if forwarded := e.Header[p.AddressHeader()]; !trusted && len(forwarded) > 0 && e.Peer.IsPrivate() {
+			t.untrusted++
+			return
+		}
+	}
 }
 
 func (t *tally) period(at time.Time) *Period {
@@ -183,6 +202,9 @@ func (s *Simulation) Report(top int) Report {
 	}
 	for _, d := range t.documents {
 		noteLacks(otherNeeds(&d.Object.Spec), "A condition or cost of policy "+d.Object.Name, "it was taken as absent")
+		if slices.ContainsFunc(d.Object.Spec.Rules, func(rule v1.Rule) bool { return rule.Idempotency != nil }) {
+			note("The idempotency of policy %s is not simulated.", d.Object.Name)
+		}
 		for _, l := range d.Policy.Limits {
 			lt := t.limits[l]
 			sums := lt.sums
@@ -199,8 +221,14 @@ func (s *Simulation) Report(top int) Report {
 			}
 		}
 	}
+	if t.untrusted > 0 {
+		note("%d requests were forwarded by a private address that is not a trusted proxy, and were counted as its own; see --trusted-proxy.", t.untrusted)
+	}
+	if t.unforwarded > 0 {
+		note("%d requests came from a trusted proxy, but the log does not say for whom; they were counted as the proxy's own.", t.unforwarded)
+	}
 	if t.late > 0 {
-		note("%d requests are over a minute older than one before them, and were counted at that one's time. Give logs oldest first.", t.late)
+		note("%d requests are over a minute older than one before them, and were counted at that one's time. Sort each log oldest first.", t.late)
 	}
 	if len(t.upstreams) > 1 {
 		note("The log has several upstreams, such as %s. All were counted; choose one with --upstream.", strings.Join(slices.Sorted(maps.Keys(t.upstreams)), ", "))

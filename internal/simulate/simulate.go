@@ -17,8 +17,6 @@ const (
 	storeBytes = 1 << 30
 	// A log is written as requests end, so its times may go back a little.
 	disorder = time.Minute
-	// statusLeft is what nginx logs for a client that did not wait.
-	statusLeft = 499
 )
 
 // A Simulation takes requests in the order of a log.
@@ -85,7 +83,7 @@ func (s *Simulation) Add(e *accesslog.Entry) bool {
 		t.count(&s.checks[i], &s.results[i], s.now, period)
 		if c := s.checks[i]; c.Limit.Holds() && c.Cost > 0 && (shadowToo || admitted && !c.Limit.Shadow) {
 			settlement := store.Settlement{Check: c, Token: token, Action: store.Release}
-			if t.Reserves && (e.Status == statusLeft || t.Counts.Has(e.Status)) {
+			if t.Reserves && (e.Status == accesslog.StatusLeft || t.Counts.Has(e.Status)) {
 				settlement.Action = store.Confirm
 			}
 			_ = s.store.Settle([]store.Settlement{settlement})
