@@ -56,18 +56,24 @@ func (p *plugin) check(ctx context.Context) (err error) {
 	if c.cluster, err = p.connect(); err != nil {
 		return err
 	}
-	for _, step := range []struct {
+	steps := []struct {
 		subject string
 		run     func(context.Context) error
-	}{{"installation", c.checkDeployments}, {"webhook", c.checkWebhook}, {"policies", c.checkPolicies}, {"pods", c.checkPods}} {
+	}{{"installation", c.checkDeployments}, {"webhook", c.checkWebhook}, {"policies", c.checkPolicies}, {"pods", c.checkPods}}
+	forbidden := 0
+	for _, step := range steps {
 		switch err := step.run(ctx); {
 		case apierrors.IsForbidden(err):
 			c.add(notable, step.subject, "not checked: %v", err)
+			forbidden++
 		case meta.IsNoMatchError(err):
 			c.add(broken, step.subject, "the CRD is missing; install the chart")
 		case err != nil:
 			return err
 		}
+	}
+	if forbidden == len(steps) {
+		c.add(broken, "access", "you may read nothing of Limiter %s; choose your namespace with -n", c.where())
 	}
 	if slices.ContainsFunc(c.findings, func(f finding) bool { return f.Result == broken }) {
 		err = errReported
@@ -164,8 +170,10 @@ func (c *checkup) checkPods(ctx context.Context) error {
 		pods     corev1.PodList
 		services corev1.ServiceList
 	)
-	if err := errors.Join(c.List(ctx, &pods, client.InNamespace(c.namespace)), c.List(ctx, &services, client.InNamespace(c.namespace))); err != nil {
-		return err
+	for _, list := range []client.ObjectList{&pods, &services} {
+		if err := c.List(ctx, list, client.InNamespace(c.namespace)); err != nil {
+			return err
+		}
 	}
 	namespaces, current := map[string]*corev1.Namespace{}, 0
 	for i := range pods.Items {
@@ -191,7 +199,11 @@ func (c *checkup) checkPods(ctx context.Context) error {
 			c.add(notable, subject, "it has no sidecar; %s", targets.WhyNoSidecar(pod))
 		}
 	}
-	c.add(fine, "pods", "%d have a sidecar that needs nothing", current)
+	if c.sidecarImage == "" {
+		c.add(fine, "pods", "%d have a sidecar; whether it is the current one was not checked", current)
+	} else {
+		c.add(fine, "pods", "%d have the current sidecar", current)
+	}
 	return nil
 }
 

@@ -19,11 +19,15 @@ import (
 
 // An explanation is what one policy makes of a request.
 type explanation struct {
-	Policy      string           `json:"policy"`
+	Policy string `json:"policy"`
+	// Namespace is empty for a policy from a file.
+	Namespace   string           `json:"namespace,omitempty"`
 	Exempt      bool             `json:"exempt,omitempty"`
 	Rules       []policy.Choice  `json:"rules,omitempty"`
 	Limits      []explainedLimit `json:"limits,omitempty"`
 	Idempotency []string         `json:"idempotency,omitempty"`
+	// Invalid says why the policy does not compile.
+	Invalid string `json:"invalid,omitempty"`
 	// Rejected says why the request cannot be counted.
 	Rejected string   `json:"rejected,omitempty"`
 	Notes    []string `json:"notes,omitempty"`
@@ -48,30 +52,48 @@ func (p *plugin) explainCommand() *cobra.Command {
 		service        string
 	)
 	c := &cobra.Command{
-		Use: "explain [curl's flags] URL", Short: "Show the policies, rules, keys and limits that a request would meet", Args: cobra.ExactArgs(1),
+		Use: "explain [curl's flags] URL", Short: "Show the policies, rules, keys and limits that a request would meet",
 		Long: "Show the policies, rules, keys and limits that a request would meet. Nothing is sent or counted.\n\n" +
-			"The policies are those of the Service that the URL's host or --service names, or else all in the namespace.",
+			"The policies are those of the Service that the URL's host or --service names, or else all in the namespace.\n" +
+			"Where curl and kubectl share a flag, -s is curl's, -f names policies, and -o, -n and --user are kubectl's.",
 		Example: "  kubectl ratelimit explain -d 'username=alice' http://shop/login\n  kubectl ratelimit explain -f policy.yaml -H 'X-Plan: pro' --from 203.0.113.7 /search",
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if args = append(args, call.urls...); len(args) != 1 {
+				return fmt.Errorf("give one URL or path, not %d; see --help", len(args))
+			}
 			r, u, err := call.request(args[0])
 			if err != nil {
 				return err
 			}
-			var documents []policyfile.Document
 			if len(files) > 0 {
-				documents, err = loadPolicies(files)
-			} else {
-				documents, err = p.policiesFor(cmd.Context(), service, u)
+				documents, err := loadTrusting(files, trusted)
+				if err != nil {
+					return err
+				}
+				return p.explain(documents, r, "")
 			}
+			c, err := p.connect()
 			if err != nil {
 				return err
-			} else if err := trust(documents, trusted); err != nil {
+			}
+			documents, err := p.policiesFor(cmd.Context(), c, service, u)
+			if err != nil {
 				return err
 			}
-			return p.explain(documents, r)
+			defaults := c.installedDefaults(cmd.Context())
+			if trusted != nil {
+				defaults.TrustedProxies = trusted
+			}
+			if err := compile(documents, defaults); err != nil {
+				return err
+			}
+			return p.explain(documents, r, c.namespace)
 		},
 	}
 	call.addFlags(c.Flags())
+	// This hides kubectl's --server, and with it a -s that would take the URL for the API server's.
+	c.Flags().StringVar(p.kube.APIServer, "server", "", "")
+	_ = c.Flags().MarkHidden("server")
 	addFiles(c, &files)
 	addTrusted(c, &trusted)
 	c.Flags().StringVar(&service, "service", "", "The Service that gets the request")
@@ -82,28 +104,43 @@ func addTrusted(c *cobra.Command, into *[]string) {
 	c.Flags().StringSliceVar(into, "trusted-proxy", nil, "The chart's clientIP.trustedProxies, for policies that name none")
 }
 
-// trust compiles the policies with the installation's default.
-func trust(documents []policyfile.Document, networks []string) (err error) {
+// loadTrusting gives valid policies from files, which trust these networks unless they name their own.
+func loadTrusting(files, trusted []string) ([]policyfile.Document, error) {
+	documents, err := loadPolicies(files)
+	if err != nil {
+		return nil, err
+	}
+	return documents, compile(documents, v1.ClientIP{TrustedProxies: trusted})
+}
+
+// compile fills in an installation's defaults. A policy that is invalid gets an Err.
+func compile(documents []policyfile.Document, defaults v1.ClientIP) error {
+	for _, network := range defaults.TrustedProxies {
+		if _, err := request.ParseNetwork(network); err != nil {
+			return fmt.Errorf("--trusted-proxy: %w", err)
+		}
+	}
 	for i := range documents {
 		d := &documents[i]
-		spec := &d.Object.Spec
-		if spec.ClientIP = cmp.Or(spec.ClientIP, new(v1.ClientIP)); spec.ClientIP.TrustedProxies == nil {
-			spec.ClientIP.TrustedProxies = networks
+		own := cmp.Or(d.Object.Spec.ClientIP, new(v1.ClientIP))
+		if own.TrustedProxies == nil {
+			own.TrustedProxies = defaults.TrustedProxies
 		}
-		if d.Policy, err = policy.Compile(d.Object.Namespace, d.Object.Name, spec); err != nil {
-			return fmt.Errorf("%s: %w", d.Where, err)
-		}
+		own.Header, own.IPv4Prefix, own.IPv6Prefix = cmp.Or(own.Header, defaults.Header), cmp.Or(own.IPv4Prefix, defaults.IPv4Prefix), cmp.Or(own.IPv6Prefix, defaults.IPv6Prefix)
+		d.Object.Spec.ClientIP = own
+		d.Policy, d.Err = policy.Compile(d.Object.Namespace, d.Object.Name, &d.Object.Spec)
 	}
 	return nil
 }
 
-func (p *plugin) explain(documents []policyfile.Document, r *request.Request) error {
+func (p *plugin) explain(documents []policyfile.Document, r *request.Request, namespace string) error {
 	all := make([]explanation, len(documents))
 	for i := range documents {
 		var err error
 		if all[i], err = explainOne(&documents[i], r); err != nil {
 			return err
 		}
+		all[i].Namespace = namespace
 	}
 	if p.format != "" {
 		return encode(p, all)
@@ -118,6 +155,10 @@ func (p *plugin) explain(documents []policyfile.Document, r *request.Request) er
 
 func explainOne(d *policyfile.Document, r *request.Request) (explanation, error) {
 	e := explanation{Policy: d.Object.Name}
+	if d.Err != nil {
+		e.Invalid = strings.ReplaceAll(d.Err.Error(), "\n", "; ")
+		return e, nil
+	}
 	var verifier *jwt.Verifier
 	if spec := d.Policy.JWT.DeepCopy(); spec != nil {
 		token, _ := r.BearerToken()
@@ -141,7 +182,11 @@ func explainOne(d *policyfile.Document, r *request.Request) (explanation, error)
 	plan := policy.Plan{Labelled: true}
 	d.Policy.Evaluate(r, verifier, &plan)
 	for i, l := range plan.Limits {
-		e.Limits = append(e.Limits, explainLimit(d, l, &plan.Checks[i]))
+		check := &plan.Checks[i]
+		if check.Label == "" {
+			check.Label = d.Policy.Subject(r, verifier, l, check.Subject)
+		}
+		e.Limits = append(e.Limits, explainLimit(d, l, check))
 	}
 	claims, rejection := plan.Claims()
 	if rejection = cmp.Or(plan.Rejection, rejection); rejection != nil {
@@ -164,11 +209,11 @@ func explainLimit(d *policyfile.Document, l *policy.Limit, check *store.Check) e
 	e := explainedLimit{Rule: l.Rule, Limit: l.Name, Client: check.Label, Cost: check.Cost, Shadow: l.Shadow, Allowance: allowanceOf(spec, l, check)}
 	var parts []string
 	for _, part := range spec.Key {
-		parts = append(parts, strings.TrimSpace(string(part.Type)+" "+part.Name))
+		parts = append(parts, strings.TrimSpace(string(part.Type)+" "+part.Name+string(part.Expression)))
 	}
 	e.Key = cmp.Or(strings.Join(parts, ", "), string(v1.KeyClientIP))
 	e.Lockouts = slices.DeleteFunc(slices.Clone(d.Object.Status.Lockouts), func(locked v1.Lockout) bool {
-		return locked.Rule != l.Rule || locked.Limit != l.Name || locked.Client != check.Label
+		return locked.Rule != l.Rule || locked.Limit != l.Name || locked.Client != check.Label || locked.Shadow != l.Shadow
 	})
 	return e
 }
@@ -202,6 +247,10 @@ func allowanceOf(spec *v1.Limit, l *policy.Limit, check *store.Check) string {
 
 func (p *plugin) printExplanation(e *explanation) {
 	p.say("Policy %s", e.Policy)
+	if e.Invalid != "" {
+		p.say("  It is invalid, so sidecars enforce its last valid generation, if any: %s", e.Invalid)
+		return
+	}
 	if e.Exempt {
 		p.say("  The request is exempt.")
 	}
@@ -209,7 +258,7 @@ func (p *plugin) printExplanation(e *explanation) {
 		p.say("  Rule for the %s of %s: %s (%s)", c.For, c.Path, cmp.Or(c.Rule, "none"), c.Why)
 	}
 	if e.Rejected != "" {
-		p.say("  Rejected, and counted nowhere: %s", e.Rejected)
+		p.say("  Rejected: %s", e.Rejected)
 	}
 	for _, l := range e.Limits {
 		p.say("  Limit %s%s: %s", l.Limit, map[bool]string{true: " (shadow)"}[l.Shadow], l.Allowance)
@@ -219,7 +268,11 @@ func (p *plugin) printExplanation(e *explanation) {
 			if strings.Contains(locked.Client, "[redacted]") {
 				who = "a client that may be this one"
 			}
-			p.say("    %s is locked out until %s; run: kubectl ratelimit unlock %s %s", who, locked.Until.UTC().Format(timeLayout), e.Policy, locked.ID)
+			if until := locked.Until.UTC().Format(timeLayout); locked.Shadow {
+				p.say("    %s would be locked out until %s", who, until)
+			} else {
+				p.say("    %s is locked out until %s; run: kubectl ratelimit unlock -n %s %s %s", who, until, cmp.Or(e.Namespace, "NAMESPACE"), e.Policy, locked.ID)
+			}
 		}
 	}
 	if len(e.Limits) == 0 && !e.Exempt && e.Rejected == "" {

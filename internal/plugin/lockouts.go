@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -84,11 +85,12 @@ func (p *plugin) lockouts(ctx context.Context, name string, follow bool) error {
 		p.warn("No lockouts %s.", c.where())
 		return nil
 	default:
-		return p.printLockouts(list.Items, true)
+		return p.printLockouts(list.Items, map[int]int{})
 	}
 }
 
-func (p *plugin) printLockouts(lockouts []lockout, heading bool) error {
+// printLockouts begins with a heading if the table has no widths yet.
+func (p *plugin) printLockouts(lockouts []lockout, widths map[int]int) error {
 	if p.format != "" {
 		for _, l := range lockouts {
 			if p.format == "yaml" {
@@ -101,8 +103,8 @@ func (p *plugin) printLockouts(lockouts []lockout, heading bool) error {
 		return nil
 	}
 	var rows [][]string
-	if heading {
-		rows = append(rows, []string{"NAMESPACE", "POLICY", "ID", "RULE", "LIMIT", "STRIKES", "LEFT", "CLIENT"})
+	if len(widths) == 0 {
+		rows = append(rows, []string{"NAMESPACE", "POLICY", fmt.Sprintf("%-16s", "ID"), "RULE", "LIMIT", "STRIKES", "LEFT ", "CLIENT"})
 	}
 	for _, l := range lockouts {
 		left := duration.HumanDuration(time.Duration(l.SecondsLeft) * time.Second)
@@ -116,7 +118,7 @@ func (p *plugin) printLockouts(lockouts []lockout, heading bool) error {
 	for i := 0; i < len(rows) && !p.allNamespaces; i++ {
 		rows[i] = rows[i][1:]
 	}
-	p.table(rows)
+	p.moreRows(widths, rows)
 	return nil
 }
 
@@ -127,11 +129,11 @@ func (f watchFunc) WatchWithContext(ctx context.Context, o metav1.ListOptions) (
 }
 
 func (p *plugin) watchLockouts(ctx context.Context, c *cluster, name string, policies *v1.RateLimitPolicyList) error {
-	shown := map[client.ObjectKey]map[string]lockout{}
+	shown, widths := map[client.ObjectKey]map[string]lockout{}, map[int]int{}
 	changes := func(policy *v1.RateLimitPolicy) (changed []lockout) {
 		key, now := client.ObjectKeyFromObject(policy), map[string]lockout{}
 		for _, l := range slices.Backward(lockoutsOf(policy)) {
-			if _, ok := shown[key][l.ID]; !ok {
+			if old, ok := shown[key][l.ID]; !ok || !old.Until.Equal(&l.Until) {
 				changed = append(changed, l)
 			}
 			now[l.ID] = l
@@ -150,7 +152,7 @@ func (p *plugin) watchLockouts(ctx context.Context, c *cluster, name string, pol
 	for i := range policies.Items {
 		first = append(first, changes(&policies.Items[i])...)
 	}
-	if err := p.printLockouts(first, true); err != nil {
+	if err := p.printLockouts(first, widths); err != nil {
 		return err
 	}
 
@@ -170,7 +172,10 @@ func (p *plugin) watchLockouts(ctx context.Context, c *cluster, name string, pol
 		} else if event.Type == watch.Deleted {
 			policy.Status = v1.RateLimitPolicyStatus{}
 		}
-		if err := p.printLockouts(changes(policy), false); err != nil {
+		if len(shown[client.ObjectKeyFromObject(policy)]) < v1.MaxListedLockouts {
+			p.noteUnlisted(policy)
+		}
+		if err := p.printLockouts(changes(policy), widths); err != nil {
 			return err
 		}
 	}

@@ -1,13 +1,14 @@
 package plugin
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
-	"text/tabwriter"
 	"unicode"
 	"unicode/utf16"
+	"unicode/utf8"
 
 	"sigs.k8s.io/yaml"
 
@@ -26,18 +27,23 @@ func (p *plugin) warn(format string, args ...any) {
 	fmt.Fprintln(p.errOut, safe(fmt.Sprintf(format, args...)))
 }
 
-func (p *plugin) table(rows [][]string) {
-	w := tabwriter.NewWriter(p.out, 0, 0, 3, ' ', 0)
+func (p *plugin) table(rows [][]string) { p.moreRows(map[int]int{}, rows) }
+
+// moreRows keeps to the widths of a table's columns so far, and widens them as needed.
+func (p *plugin) moreRows(widths map[int]int, rows [][]string) {
 	for _, row := range rows {
-		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = safe(cell); cell == "" {
-				cells[i] = "-"
-			}
+			row[i] = cmp.Or(safe(cell), "-")
+			widths[i] = max(widths[i], utf8.RuneCountInString(row[i]))
 		}
-		fmt.Fprintln(w, strings.Join(cells, "\t"))
 	}
-	_ = w.Flush()
+	for _, row := range rows {
+		last := len(row) - 1
+		for i, cell := range row[:last] {
+			fmt.Fprintf(p.out, "%-*s   ", widths[i], cell)
+		}
+		fmt.Fprintln(p.out, row[last])
+	}
 }
 
 // A format is the value of --output. It is empty for text.
@@ -59,11 +65,15 @@ func encode[T any](p *plugin, value T) error {
 	if err != nil {
 		return err
 	}
-	// JSON leaves some control characters as they are.
+	// JSON and YAML leave some control characters as they are. YAML would undo an escape, so there it becomes text.
 	var b strings.Builder
 	for _, r := range string(raw) {
 		if r == '\n' || unicode.IsPrint(r) {
 			b.WriteRune(r)
+			continue
+		}
+		if p.format == "yaml" {
+			b.WriteString(`\` + safe(string(r)))
 			continue
 		}
 		for _, unit := range utf16.AppendRune(nil, r) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/go-logr/logr"
@@ -52,6 +53,10 @@ func Main() int {
 	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "{{.InheritedFlags.FlagUsages | trimTrailingWhitespaces}}",
 		"  -o, --output json|yaml, and those of kubectl, such as -n, --context and --kubeconfig", 1))
 
+	// kubectl completes a plugin's words by running a program of this name, for which a link will do.
+	if filepath.Base(os.Args[0]) == "kubectl_complete-ratelimit" {
+		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
+	}
 	err := root.Execute()
 	if meta.IsNoMatchError(err) {
 		err = errors.New("this cluster has no RateLimitPolicy; install Limiter first")
@@ -82,6 +87,7 @@ func (p *plugin) connect() (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	config.QPS = -1 // the default of 5 would hold up check -A, which reads each namespace
 	c := new(cluster)
 	if !p.allNamespaces {
 		if c.namespace, _, err = p.kube.ToRawKubeConfigLoader().Namespace(); err != nil {

@@ -74,6 +74,10 @@ func namesClient(label, wanted string) bool {
 	})
 }
 
+func isListed(policy *v1.RateLimitPolicy, id string) bool {
+	return slices.ContainsFunc(policy.Status.Lockouts, func(l v1.Lockout) bool { return l.ID == id })
+}
+
 // choose gives the ids to lift in one policy.
 func (o *unlockOptions) choose(policy *v1.RateLimitPolicy) (ids []string) {
 	s := &policy.Status
@@ -100,19 +104,23 @@ func (p *plugin) unlock(ctx context.Context, o *unlockOptions) error {
 		return err
 	}
 	var all []unlocked
-	unknown := slices.Clone(o.ids)
+	unknown, advice := slices.Clone(o.ids), ""
 	for i := range policies.Items {
 		policy := &policies.Items[i]
 		if ids := o.choose(policy); len(ids) > 0 {
 			all = append(all, unlocked{policy.Namespace, policy.Name, ids, o.timeout > 0})
 			unknown = slices.DeleteFunc(unknown, func(id string) bool { return slices.Contains(ids, id) })
 		}
-		if !o.all {
+		if s := &policy.Status; !o.all && int(s.ActiveLockouts) > len(s.Lockouts) {
 			p.noteUnlisted(policy)
+			advice = "; one that is not listed can be lifted by policy and id, or with --all"
+			if o.policy != "" && slices.ContainsFunc(o.ids, func(id string) bool { return !isListed(policy, id) }) {
+				p.warn("Note: for an id that is not listed, only the Events say whether it had a lockout; see: kubectl -n %s events --for rlp/%s", policy.Namespace, policy.Name)
+			}
 		}
 	}
 	if len(all) == 0 || len(unknown) > 0 {
-		return fmt.Errorf("no lockout of %s%s is listed %s", strings.Join(unknown, ", "), o.client, c.where())
+		return fmt.Errorf("no lockout of %s%s is listed %s%s", strings.Join(unknown, ", "), o.client, c.where(), advice)
 	}
 
 	for _, u := range all {

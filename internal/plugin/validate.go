@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/limiter-operator/limiter/internal/crdcheck"
 	"github.com/limiter-operator/limiter/internal/policyfile"
@@ -46,6 +47,14 @@ func (p *plugin) validateCommand() *cobra.Command {
 	return c
 }
 
+func nameOf(sources ...string) string {
+	names := slices.Clone(sources)
+	if i := slices.Index(names, "-"); i >= 0 {
+		names[i] = "standard input"
+	}
+	return strings.Join(names, ", ")
+}
+
 // readPolicies reads files, the YAML and JSON in folders, and standard input.
 func readPolicies(sources []string) (all []policyfile.Document, err error) {
 	read := func(name string, f *os.File) error {
@@ -55,12 +64,14 @@ func readPolicies(sources []string) (all []policyfile.Document, err error) {
 	}
 	for _, source := range sources {
 		if source == "-" {
-			if err := read("standard input", os.Stdin); err != nil {
+			if err := read(nameOf(source), os.Stdin); err != nil {
 				return nil, err
 			}
 			continue
 		}
-		if info, err := os.Stat(source); err == nil && info.IsDir() {
+		if info, err := os.Stat(source); err != nil {
+			return nil, fmt.Errorf("%s: %w", source, errors.Unwrap(err))
+		} else if info.IsDir() {
 			source += string(filepath.Separator) // with this, a link to a folder is followed
 		}
 		err := filepath.WalkDir(source, func(path string, entry fs.DirEntry, err error) error {
@@ -95,7 +106,7 @@ func loadPolicies(sources []string) ([]policyfile.Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	return documents, policyfile.Check(strings.Join(sources, ", "), documents)
+	return documents, policyfile.Check(nameOf(sources...), documents)
 }
 
 func (p *plugin) validate(ctx context.Context, sources []string) error {
@@ -103,12 +114,20 @@ func (p *plugin) validate(ctx context.Context, sources []string) error {
 	if err != nil {
 		return err
 	} else if len(documents) == 0 {
-		return fmt.Errorf("found no RateLimitPolicy in %s", strings.Join(sources, ", "))
+		return fmt.Errorf("found no RateLimitPolicy in %s", nameOf(sources...))
 	}
 	var verdicts []verdict
+	seen := map[client.ObjectKey]string{}
 	for _, d := range documents {
 		if d.Err == nil {
 			d.Err = crdcheck.Check(ctx, d.JSON, &d.Object.ObjectMeta)
+		}
+		if d.Err == nil {
+			key := client.ObjectKeyFromObject(d.Object)
+			if earlier, ok := seen[key]; ok {
+				p.warn("Note: %s would replace the earlier %s, if both were applied.", d.Where, earlier)
+			}
+			seen[key] = d.Where
 		}
 		v := verdict{Where: d.Where, Valid: d.Err == nil}
 		if d.Err != nil {

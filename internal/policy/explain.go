@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/limiter-operator/limiter/internal/request"
+	"github.com/limiter-operator/limiter/internal/store"
 )
 
 // A Choice tells a person how a rule was chosen for one reading of a request.
@@ -78,6 +79,19 @@ func whyItWins(winner, other *match) string {
 	default:
 		return "it stands before " + other.rule.name
 	}
+}
+
+// Subject gives the client whom a limit's policy-wide lockout would bind, as status shows it.
+// A plan leaves that out for a request that is not the limit's own.
+func (p *Policy) Subject(r *request.Request, verifier Verifier, l *Limit, digest store.Digest) (label string) {
+	e := &evaluation{policy: p, request: r, verifier: verifier, plan: new(Plan)}
+	e.eachReading(func() {
+		e.matched, e.own = l.ruleMatch.fitting(e.path.Lower), l.match.fitting(e.path.Lower)
+		if subject, ok := e.identify(l.key, l.ID, forPolicyLockout, true); ok && subject.digest == digest {
+			label = subject.label
+		}
+	})
+	return label
 }
 
 // Idempotencies gives those that apply to the request.
