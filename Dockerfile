@@ -6,7 +6,7 @@ RUN go mod download
 COPY . .
 ARG TARGETARCH
 ARG VERSION=0.1.0
-RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -o /out/ \
+RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -tags grpcnotrace -o /out/ \
     -ldflags "-s -w -X github.com/limiter-operator/limiter/internal/version.release=$VERSION" \
     ./cmd/manager ./cmd/limiter-proxy
 

@@ -10,6 +10,8 @@ export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 export VERSION
 
+# Without gRPC's debug pages the linker can drop unused methods, a third of the sidecar.
+TAGS = grpcnotrace
 LDFLAGS = -s -w -X github.com/limiter-operator/limiter/internal/version.release=$(VERSION)
 
 .PHONY: help build demo test lint generate check-generated e2e bench image dist
@@ -18,7 +20,7 @@ help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "  %-16s %s\n", $$1, $$2}'
 
 build: ## Write the three programs to bin/
-	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+	go build -tags $(TAGS) -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
 demo: build ## Show limits, a lockout and idempotency without a cluster; KEEP=1 leaves it running
 	@hack/tools redis-server etcd kube-apiserver kubectl
@@ -53,4 +55,4 @@ image: ## Build the image, as IMAGE
 
 dist: ## Write the release's files to dist/
 	@hack/tools helm kubectl
-	LDFLAGS='$(LDFLAGS)' IMAGE=$(IMAGE) hack/dist
+	TAGS=$(TAGS) LDFLAGS='$(LDFLAGS)' IMAGE=$(IMAGE) hack/dist

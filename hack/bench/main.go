@@ -81,7 +81,7 @@ func run(ctx context.Context) error {
 				if err != nil {
 					return fmt.Errorf("%s, %s: %w", w.Name, c.name, err)
 				}
-				fmt.Fprintf(os.Stderr, "run %d, %s, %s: %.0f/s\n", n+1, w.Name, c.name, s[rate])
+				fmt.Fprintf(os.Stderr, "run %d, %s, %s: %.0f requests/s in %.0f calls to Redis\n", n+1, w.Name, c.name, s[rate], s[calls])
 				r.samples[pair{w.Name, c.name}] = append(r.samples[pair{w.Name, c.name}], s)
 			}
 		}

@@ -25,6 +25,7 @@ const (
 	proxyCPU        // µs a request
 	redisCPU        // µs a request
 	lookups         // counters that Redis reads a second
+	calls           // scripts that Redis runs a second
 	memory          // MiB
 	figures
 )
@@ -68,15 +69,13 @@ func mebibytes(p *testbed.Process, field string) (sum float64) {
 	return sum
 }
 
-func (b *bed) lookups(ctx context.Context) float64 {
-	stats := b.client.InfoMap(ctx, "commandstats")
-	var sum float64
-	for _, command := range []string{"get", "hgetall", "lindex"} {
-		var calls float64
-		_, _ = fmt.Sscanf(stats.Item("Commandstats", "cmdstat_"+command), "calls=%f", &calls)
-		sum += calls
-	}
-	return sum
+// counts gives how many keys Redis has read, and how many scripts it has run.
+func (b *bed) counts(ctx context.Context) (keys, scripts float64) {
+	info := b.client.InfoMap(ctx, "stats", "commandstats")
+	var hits, misses float64
+	_, _ = fmt.Sscan(info.Item("Stats", "keyspace_hits")+" "+info.Item("Stats", "keyspace_misses"), &hits, &misses)
+	_, _ = fmt.Sscanf(info.Item("Commandstats", "cmdstat_evalsha"), "calls=%f", &scripts)
+	return hits + misses, scripts
 }
 
 func (b *bed) measure(ctx context.Context, c contender, w workload) (sample, error) {
@@ -85,7 +84,14 @@ func (b *bed) measure(ctx context.Context, c contender, w workload) (sample, err
 		return sample{}, err
 	}
 	defer p.Stop()
-	proxyBefore, redisBefore, lookupsBefore := cpu(p), cpu(b.redis), b.lookups(ctx)
+	// A flood is measured once its clients have used up their limits.
+	if w.Refused {
+		if _, err := s.load(ctx, time.Second); err != nil {
+			return sample{}, err
+		}
+	}
+	keysBefore, scriptsBefore := b.counts(ctx)
+	proxyBefore, redisBefore := cpu(p), cpu(b.redis)
 	t, err := s.load(ctx, *duration)
 	if err != nil {
 		return sample{}, err
@@ -93,8 +99,9 @@ func (b *bed) measure(ctx context.Context, c contender, w workload) (sample, err
 	m := sample{
 		rate: t.requests / t.seconds, p50: t.p50 / 1000, p99: t.p99 / 1000, memory: mebibytes(p, "VmHWM"),
 		proxyCPU: (cpu(p) - proxyBefore) / t.requests, redisCPU: (cpu(b.redis) - redisBefore) / t.requests,
-		lookups: (b.lookups(ctx) - lookupsBefore) / t.seconds,
 	}
+	keys, scripts := b.counts(ctx)
+	m[lookups], m[calls] = (keys-keysBefore)/t.seconds, (scripts-scriptsBefore)/t.seconds
 
 	// A figure counts only if the limiter did its job.
 	if t.broken > 0 || !w.Refused && t.refused > 0 || w.Refused && t.requests-t.refused > 3*float64(w.Clients) {

@@ -15,7 +15,7 @@ import (
 type User struct{ Namespace, Name, Password string }
 
 // userCommands are those that a sidecar and its scripts use. None lists keys.
-var userCommands = strings.Fields(`+evalsha +eval +time +ping +select +cluster|slots +asking +command +get +set +del
+var userCommands = strings.Fields(`+evalsha +eval +time +ping +select +cluster|slots +asking +command +get +mget +set +del
 	+pexpireat +pexpiretime +lindex +llen +ltrim +rpush +zadd +zincrby +zrange +zrem +zscore`)
 
 // UserOf derives a namespace's user from a secret, so that every manager gives the same

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 )
@@ -83,10 +84,10 @@ func (b *batcher) flush() {
 		switch {
 		case err != nil:
 			c.reply, c.err = "", err
-		case replies[i][0] == '+':
-			c.reply, c.err = replies[i][1:], nil
-		default:
+		case strings.HasPrefix(replies[i], "-"):
 			c.reply, c.err = "", errors.New(replies[i][1:])
+		default:
+			c.reply, c.err = replies[i], nil
 		}
 	}
 }

@@ -6,11 +6,13 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -228,6 +230,33 @@ func BenchmarkBytesPerClient(b *testing.B) {
 				}
 				b.ReportMetric(0, "ns/op")
 				b.ReportMetric((used()-before)/clients, "B/client")
+			})
+		}
+	}
+}
+
+// BenchmarkScript reports the time that Redis spends in the script, for clients that ask one at a time and 32 at once.
+func BenchmarkScript(b *testing.B) {
+	for _, algorithm := range []v1.Algorithm{v1.TokenBucket, v1.SlidingWindow} {
+		for _, callers := range []int{1, 32} {
+			b.Run(fmt.Sprint(algorithm, "/", callers), func(b *testing.B) {
+				server := redistest.Start(b)
+				s, limit := storeOf(b, open(b, store.Settings{URL: server.URL}), "production"), &store.Limit{Algorithm: algorithm, Window: time.Hour}
+				var all sync.WaitGroup
+				for caller := range callers {
+					all.Go(func() {
+						for i := caller; i < b.N; i += callers {
+							c := store.Check{Limit: limit, Client: store.Digest{byte(i), byte(i>>8) % 40}, Requests: 1000, Capacity: 1000, Cost: 1}
+							_ = s.Decide([]store.Check{c}, store.Token{}, make([]store.Result, 1))
+						}
+					})
+				}
+				all.Wait()
+				var calls, micros float64
+				_, err := fmt.Sscanf(server.Client.InfoMap(b.Context(), "commandstats").Item("Commandstats", "cmdstat_evalsha"), "calls=%f,usec=%f", &calls, &micros)
+				check(b, errors.Join(err, s.Err()))
+				b.ReportMetric(micros/float64(b.N), "redis-µs/op")
+				b.ReportMetric(float64(b.N)/calls, "ops/call")
 			})
 		}
 	}

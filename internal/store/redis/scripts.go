@@ -44,9 +44,9 @@ const (
 )
 
 var (
-	decideScript   = newScript(mayGrow, source("ledger"), algorithmTable(), source("lockout"), source("decide"))
+	decideScript   = newScript(mayGrow, constants, source("records"), algorithmModules(), module("ledger"), module("lockout"), source("decide"))
 	claimScript    = newScript(mayGrow, source("claim"))
-	completeScript = newScript(mayGrow, source("ledger"), source("complete"))
+	completeScript = newScript(mayGrow, module("ledger"), source("complete"))
 	lockoutsScript = newScript(onlyShrinks, source("lockouts"))
 	unlockScript   = newScript(onlyShrinks, source("unlock"))
 )
@@ -59,13 +59,20 @@ func source(name string) string {
 	return string(text)
 }
 
-func algorithmTable() string {
-	var b strings.Builder
-	fmt.Fprintf(&b, "local LEASE, FOREVER = %d, %d\nlocal algorithms = {\n", store.Lease.Microseconds(), store.Forever.Microseconds())
+var constants = fmt.Sprintf("local LEASE, FOREVER = %d, %d", store.Lease.Microseconds(), store.Forever.Microseconds())
+
+// module wraps a file in the function module_NAME, since a script cannot require one.
+func module(name string) string {
+	return fmt.Sprintf("local function module_%s()\n%s\nend", name, source(name))
+}
+
+// algorithmModules is the function module_algorithm, which takes an algorithm's number.
+func algorithmModules() string {
+	text := "local function module_algorithm(number)\n"
 	for _, a := range algorithmFiles {
-		fmt.Fprintf(&b, "(function()\n%s\nend)(),\n", source("algorithms/"+a.file))
+		text += fmt.Sprintf("if number == %d then\n%s\nend\n", algorithmNumber(a.names[0]), source("algorithms/"+a.file))
 	}
-	return b.String() + "}\n"
+	return text + "end"
 }
 
 // A script is Lua that replies with a list of strings.

@@ -2,6 +2,7 @@
 -- ledger of its policy's kept answers, and ARGV[3] the answer to keep.
 local RUNNING, FINISHED = 1, 2
 
+local ledger = module_ledger()
 local key, kept, answer = KEYS[1], KEYS[2], ARGV[3]
 local token, release, ttl, budget = unpack_bytes('<c12Bdd', ARGV[2])
 local record = call('GET', key)

@@ -1,28 +1,42 @@
 -- Runs a batch of operations, one in each further ARGV, and gives one string for each.
--- encode.go writes the operations and reads the replies.
+-- encode.go writes the operations and reads the replies. An error's begins with a minus sign.
 local ALLOWED, EXCEEDED, BUSY, LOCKED_OUT, LOCKOUT_STARTED = 0, 1, 2, 3, 4
 local CONFIRM, RENEW = 1, 2
 
 local band = bit.band
 local SHADOW, HOLDS, RESERVES, PACES, CANNOT_WAIT, LOCKS_OUT = 1, 2, 4, 8, 16, 32
 
--- Reads the check at byte `at` of an operation, whose keys start at KEYS[k].
-local function read_check(op, at, k)
-  local algorithm, calendar, flags, window, requests, capacity, cost
-  algorithm, calendar, flags, window, requests, capacity, cost, at = unpack_bytes('<BBBdddd', op, at)
-  local c = {
-    algorithm = algorithms[algorithm], key = KEYS[k], calendar = calendar, window = window,
-    requests = requests, capacity = capacity, cost = cost,
-    used = 0, since = 0, held = 0, verdict = ALLOWED, wait = 0, locked = 0,
-  }
-  k = k + 1
+-- A script is run from its first line each time, so each part is set up only when a check needs it.
+local algorithms, ledger, lockout = {}, nil, nil
+
+-- Checks without flags use these tables again and again.
+local plain = {}
+
+-- Reads an operation's n-th check, at byte `at`, whose keys start at KEYS[k].
+local function read_check(op, n, at, k)
+  local number, calendar, flags, window, requests, capacity, cost, at = unpack_bytes('<BBBdddd', op, at)
+  local algorithm, c = algorithms[number], flags == 0 and plain[n]
+  if not algorithm then
+    algorithm = module_algorithm(number)
+    algorithms[number] = algorithm
+  end
+  if not c then
+    c = {
+      algorithm = 0, key = 0, calendar = 0, window = 0, requests = 0, capacity = 0, cost = 0,
+      used = 0, since = 0, held = 0, verdict = 0, wait = 0, locked = 0,
+    }
+    if flags == 0 then plain[n] = c end
+  end
+  c.algorithm, c.key, c.calendar, c.window, c.requests, c.capacity, c.cost = algorithm, KEYS[k], calendar, window, requests, capacity, cost
+  c.used, c.verdict, c.wait, k = 0, ALLOWED, 0, k + 1
   if flags == 0 then return c, at, k end
 
   c.shadow, c.reserves, c.cannot_wait = band(flags, SHADOW) > 0, band(flags, RESERVES) > 0, band(flags, CANNOT_WAIT) > 0
   if band(flags, HOLDS + LOCKS_OUT) > 0 then c.token, at = unpack_bytes('c12', op, at) end
-  if band(flags, HOLDS) > 0 then c.holds, k = KEYS[k], k + 1 end
+  if band(flags, HOLDS) > 0 then c.holds, k, ledger = KEYS[k], k + 1, ledger or module_ledger() end
   if band(flags, PACES) > 0 then c.max_delay, at = unpack_bytes('<d', op, at) end
   if band(flags, LOCKS_OUT) > 0 then
+    lockout = lockout or module_lockout()
     c.lock_for, c.lock_max, c.forget_after, c.label, at = unpack_bytes('<dddHc0', op, at)
     c.lock, c.by_end, c.by_start, k = KEYS[k], KEYS[k + 1], KEYS[k + 2], k + 3
   end
@@ -85,26 +99,32 @@ local function conclude(c, admitted)
     elseif admitted then
       algorithm.charge(c, c.cost)
     end
-    remaining = max(0, c.capacity - c.held - algorithm.used(c))
-    if remaining + c.held < c.capacity then reset = algorithm.wait(c, remaining + c.held + 1) end
+    local held, capacity = c.held, c.capacity
+    remaining = capacity - held - algorithm.used(c)
+    if remaining < 0 then remaining = 0 end
+    if remaining + held < capacity then reset = algorithm.wait(c, remaining + held + 1) end
   end
   return pack('<Bdddd', c.verdict, remaining, reset, c.wait, c.locked)
 end
 
+local checks = {}
+
 local function decide(op, at, k)
-  local checks, enforced, shadow = {}, true, true
+  local n, enforced, shadow = 0, true, true
   while at <= #op do
     local c
-    c, at, k = read_check(op, at, k)
+    n = n + 1
+    c, at, k = read_check(op, n, at, k)
     judge(c)
     if c.verdict ~= ALLOWED then
       shadow = false
       if not c.shadow then enforced = false end
     end
-    checks[#checks + 1] = c
+    checks[n] = c
   end
-  local reply = '+'
-  for i = 1, #checks do
+  if n == 1 then return conclude(checks[1], shadow) end
+  local reply = ''
+  for i = 1, n do
     local c = checks[i]
     reply = reply .. conclude(c, shadow or enforced and not c.shadow)
   end
@@ -114,7 +134,7 @@ end
 local function settle(op, at, k)
   while at <= #op do
     local action, c = op:byte(at), nil
-    c, at, k = read_check(op, at + 1, k)
+    c, at, k = read_check(op, 1, at + 1, k)
     load(c)
     if action == RENEW then
       if ledger.has(c.holds, c.token, c.cost) then hold(c) end
@@ -122,7 +142,7 @@ local function settle(op, at, k)
       c.algorithm.charge(c, c.cost)
     end
   end
-  return '+'
+  return ''
 end
 
 local operations, replies, k = {decide, settle}, {}, 1
@@ -133,4 +153,5 @@ for i = 2, #ARGV do
   if not ok then reply = '-' .. (type(reply) == 'table' and reply.err or reply) end
   replies[i - 1], k = reply, k + keys
 end
+write_records()
 return replies

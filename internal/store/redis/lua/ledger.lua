@@ -41,3 +41,5 @@ function ledger.sweep(key, most, since)
   end
   return left, recent
 end
+
+return ledger

@@ -37,3 +37,5 @@ function lockout.start(c)
   call('PEXPIREAT', c.by_start, int(call('PEXPIRETIME', c.by_end)))
   return duration
 end
+
+return lockout

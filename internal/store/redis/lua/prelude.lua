@@ -1,5 +1,6 @@
 -- Every script begins here. Times are whole microseconds, which Lua's doubles
 -- hold exactly. ARGV[1] is empty, or the time of a test's own clock.
+local KEYS, ARGV = KEYS, ARGV
 local call, pack, unpack_bytes = redis.call, struct.pack, struct.unpack
 local floor, ceil, min, max, format = math.floor, math.ceil, math.min, math.max, string.format
 
@@ -13,7 +14,7 @@ end
 local function int(n) return format('%d', n) end
 
 -- A record says itself when it ends. Its expiry, the next whole millisecond, only frees the memory.
-local function expiry(time) return format('%d', ceil(time / 1000)) end
+local function expiry(time) return format('%d', (time + 999) / 1000) end
 
 -- Lets a sorted set live as long as its highest score, and for `extra` more.
 local function expire_with_last(key, extra)

@@ -1,48 +1,52 @@
 -- TokenBucket, LeakyBucket and GCRA admit the same requests, so they share this.
 -- The level is what was used, less what has drained since a time. Keeping both as
 -- whole numbers means that no rounding error builds up.
+--
+-- x - x % 1 is floor(x), and x + -x % 1 is ceil(x), without the cost of a call.
 local bucket = {}
 
 local function time_to_drain(c, amount)
-  return c.since + min(ceil(amount * c.window / c.requests), FOREVER)
+  local time = amount * c.window / c.requests
+  return c.since + (time < FOREVER and time + -time % 1 or FOREVER)
 end
 
-local function save(c)
-  call('SET', c.key, pack('<ddI4', c.since, c.used, c.requests), 'PXAT', expiry(time_to_drain(c, c.used)))
+function bucket.charge(c, amount)
+  local used = c.used + amount
+  c.used = used
+  set_record(c.key, pack('<ddI4', c.since, used, c.requests), time_to_drain(c, used))
 end
 
 function bucket.load(c)
   c.since = now
-  local record = call('GET', c.key)
+  local record = get_record(c.key)
   if not record then return end
   local since, used, rate = unpack_bytes('<ddI4', record)
-  local elapsed = max(0, now - since)
-  local drained = floor(elapsed * rate / c.window)
+  local elapsed, window = now > since and now - since or 0, c.window
+  local drained = elapsed * rate / window
   if drained >= used then return end
   if rate == c.requests then
-    local windows = floor(elapsed / c.window)
-    c.since, c.used = since + windows * c.window, used - windows * rate
+    local windows = elapsed / window
+    windows = windows - windows % 1
+    c.since, c.used = since + windows * window, used - windows * rate
     return
   end
   -- The rate was edited. The new one holds from now, even if this request is
   -- refused, or the wait that it is told would not be true.
-  local fraction = max(0, elapsed * rate - drained * c.window)
-  c.since, c.used = now - floor(fraction / c.requests), used - drained
-  save(c)
+  drained = floor(drained)
+  c.since, c.used = now - floor(max(0, elapsed * rate - drained * window) / c.requests), used - drained
+  bucket.charge(c, 0)
 end
 
 function bucket.used(c)
-  return c.used - floor(max(0, now - c.since) * c.requests / c.window)
+  local drained = (now - c.since) * c.requests / c.window
+  return drained > 0 and c.used - (drained - drained % 1) or c.used
 end
 
 function bucket.wait(c, amount)
   local over = c.used + amount - c.capacity
-  return over <= 0 and 0 or max(0, time_to_drain(c, over) - now)
-end
-
-function bucket.charge(c, amount)
-  c.used = c.used + amount
-  save(c)
+  if over <= 0 then return 0 end
+  local wait = time_to_drain(c, over) - now
+  return wait > 0 and wait or 0
 end
 
 return bucket

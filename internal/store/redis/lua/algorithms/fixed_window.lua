@@ -21,7 +21,7 @@ local function end_of_month()
 end
 
 function fixed.load(c)
-  local record = call('GET', c.key)
+  local record = get_record(c.key)
   if record then
     local ends, used = unpack_bytes('<dd', record)
     if now < ends then
@@ -46,7 +46,7 @@ end
 
 function fixed.charge(c, amount)
   c.used = c.used + amount
-  call('SET', c.key, pack('<dd', c.ends, c.used), 'PXAT', expiry(c.ends))
+  set_record(c.key, pack('<dd', c.ends, c.used), c.ends)
 end
 
 return fixed

@@ -4,7 +4,7 @@ local counter = {}
 
 function counter.load(c)
   c.since, c.before = now, 0
-  local record = call('GET', c.key)
+  local record = get_record(c.key)
   if not record then return end
   local since, used, before = unpack_bytes('<ddd', record)
   if now < since + c.window then
@@ -30,7 +30,7 @@ end
 
 function counter.charge(c, amount)
   c.used = c.used + amount
-  call('SET', c.key, pack('<ddd', c.since, c.used, c.before), 'PXAT', expiry(c.since + 2 * c.window))
+  set_record(c.key, pack('<ddd', c.since, c.used, c.before), c.since + 2 * c.window)
 end
 
 return counter

@@ -1,9 +1,9 @@
 -- A list with the time of each unit used, oldest first.
-local log = {}
+local log, stamp = {}, int(now)
 
 function log.load(c)
   local key, edge = c.key, now - c.window
-  local oldest = call('LINDEX', key, 0)
+  local oldest = call('LINDEX', key, '0')
   if not oldest then return end
   local length = call('LLEN', key)
   oldest = tonumber(oldest)
@@ -34,12 +34,11 @@ end
 function log.charge(c, amount)
   if c.used == 0 then c.since = now end
   c.used = c.used + amount
-  local time = int(now)
   if amount == 1 then
-    call('RPUSH', c.key, time)
+    call('RPUSH', c.key, stamp)
   else
     local copies = {}
-    for i = 1, min(amount, 1000) do copies[i] = time end
+    for i = 1, min(amount, 1000) do copies[i] = stamp end
     for left = amount, 1, -1000 do call('RPUSH', c.key, unpack(copies, 1, min(left, 1000))) end
   end
   call('PEXPIREAT', c.key, expiry(now + c.window))
