@@ -32,11 +32,12 @@ func (r *Reader) readJSON(line string, e *Entry) error {
 
 func (r *Reader) readObject(object gjson.Result, e *Entry) {
 	object.ForEach(func(key, value gjson.Result) bool {
-		if !value.IsObject() {
+		switch {
+		case !value.IsObject():
 			r.readField(key.Str, value, e)
-		} else if key.Str == "request" || key.Str == "httpRequest" {
+		case key.Str == "request" || key.Str == "httpRequest":
 			r.readObject(value, e)
-		} else if key.Str == "headers" {
+		case key.Str == "headers":
 			e.setAllHeaders(value)
 		}
 		return true

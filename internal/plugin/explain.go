@@ -155,7 +155,7 @@ func (p *plugin) explain(documents []policyfile.Document, r *request.Request, na
 
 func explainOne(d *policyfile.Document, r *request.Request) (explanation, error) {
 	e := explanation{Policy: d.Object.Name}
-	if d.Err != nil {
+	if d.Policy == nil {
 		e.Invalid = strings.ReplaceAll(d.Err.Error(), "\n", "; ")
 		return e, nil
 	}

@@ -110,15 +110,16 @@ func decode(name, where string, object []byte, nested int) []Document {
 func unmarshal(object []byte) (*v1.RateLimitPolicy, error) {
 	p := new(v1.RateLimitPolicy)
 	unknown, err := strictjson.UnmarshalStrict(object, p)
-	if err != nil {
+	switch {
+	case err != nil:
 		// The standard decoder's error can be taken apart.
 		if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(object, new(v1.RateLimitPolicy))); ok {
 			return nil, fmt.Errorf("%s: must be %s, not %s", mismatch.Field, describe(mismatch.Type), mismatch.Value)
 		}
 		return nil, err
-	} else if len(unknown) > 0 {
+	case len(unknown) > 0:
 		return nil, errors.Join(unknown...)
-	} else if p.Name == "" && p.GenerateName == "" {
+	case p.Name == "" && p.GenerateName == "":
 		return nil, errors.New("metadata.name: is required")
 	}
 	p.Name = cmp.Or(p.Name, p.GenerateName+"xxxxx") // as long as the name that the API server would make up

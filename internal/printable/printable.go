@@ -21,11 +21,12 @@ func Text(s string, most int) string {
 		} else {
 			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		}
-		if b.Len() > most && most < len(more) {
+		switch {
+		case b.Len() > most && most < len(more):
 			return ""
-		} else if b.Len() > most {
+		case b.Len() > most:
 			return b.String()[:fits] + more
-		} else if b.Len() <= most-len(more) {
+		case b.Len() <= most-len(more):
 			fits = b.Len()
 		}
 	}

@@ -128,9 +128,9 @@ func TestSimulateAgreesWithALiveProxy(t *testing.T) {
 				r.line = []string{r.line, "GET /about"}[random.IntN(2)]
 			}
 			log.WriteString(strings.TrimSpace(combined(time.Now(), "127.0.0.1", r.line, r.status)) + ` "` + from + "\"\n")
-			switch status := send(t, address, from, r.line, r.form); {
-			case status == r.status:
-			case status == 400 || status == 463:
+			switch status := send(t, address, from, r.line, r.form); status {
+			case r.status:
+			case 400, 463:
 				live[refusedBy[status]]++
 			default:
 				live[refusedBy[status]+" "+from]++
