@@ -17,7 +17,7 @@ import (
 var sources embed.FS
 
 // An algorithmFile is a Lua file that returns load(c), used(c), wait(c, amount) and
-// charge(c, amount), as package memory's counter describes them.
+// charge(c, amount), as package memory's counter describes them. It may add the shortcut admit.
 type algorithmFile struct {
 	file  string
 	names []v1.Algorithm
@@ -59,7 +59,8 @@ func source(name string) string {
 	return string(text)
 }
 
-var constants = fmt.Sprintf("local LEASE, FOREVER = %d, %d", store.Lease.Microseconds(), store.Forever.Microseconds())
+var constants = fmt.Sprintf("local LEASE, FOREVER, ALLOWED, EXCEEDED, BUSY, LOCKED_OUT, LOCKOUT_STARTED = %d, %d, %d, %d, %d, %d, %d",
+	store.Lease.Microseconds(), store.Forever.Microseconds(), store.Allowed, store.Exceeded, store.Busy, store.LockedOut, store.LockoutStarted)
 
 // module wraps a file in the function module_NAME, since a script cannot require one.
 func module(name string) string {

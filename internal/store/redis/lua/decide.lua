@@ -1,6 +1,5 @@
 -- Runs a batch of operations, one in each further ARGV, and gives one string for each.
 -- encode.go writes the operations and reads the replies. An error's begins with a minus sign.
-local ALLOWED, EXCEEDED, BUSY, LOCKED_OUT, LOCKOUT_STARTED = 0, 1, 2, 3, 4
 local CONFIRM, RENEW = 1, 2
 
 local band = bit.band
@@ -146,10 +145,21 @@ local function settle(op, at, k)
 end
 
 local operations, replies, k = {decide, settle}, {}, 1
+-- Requests under one limit mostly differ in their keys alone, so an operation is read once for a run of them.
+local last, kind, keys, at, admit, window, requests, capacity, cost
 for i = 2, #ARGV do
-  local kind, keys, at = unpack_bytes('<BI4', ARGV[i])
+  local op = ARGV[i]
+  if op ~= last then
+    last, admit, kind, keys, at = op, nil, unpack_bytes('<BI4', op)
+    local c = operations[kind] == decide and keys == 1 and read_check(op, 1, at, k)
+    if c and c == plain[1] and c.cost > 0 then
+      admit, window, requests, capacity, cost = c.algorithm.admit, c.window, c.requests, c.capacity, c.cost
+    end
+  end
   -- A script does not roll back, so one operation's error must not end the batch.
-  local ok, reply = pcall(operations[kind], ARGV[i], at, k)
+  local ok, reply
+  if admit then ok, reply = pcall(admit, KEYS[k], window, requests, capacity, cost) end
+  if not reply then ok, reply = pcall(operations[kind], op, at, k) end
   if not ok then reply = '-' .. (type(reply) == 'table' and reply.err or reply) end
   replies[i - 1], k = reply, k + keys
 end

@@ -49,4 +49,26 @@ function bucket.wait(c, amount)
   return wait > 0 and wait or 0
 end
 
+-- A shortcut for the most common request, which has one check without flags and is admitted
+-- with room to spare. It saves Redis a quarter of its work. For any other it changes nothing, and gives nothing.
+function bucket.admit(key, window, requests, capacity, cost)
+  local since, used, drained = now, cost, 0
+  local record = get_record(key)
+  if record then
+    local began, before, rate = unpack_bytes('<ddI4', record)
+    if rate ~= requests or began > now then return end
+    if (now - began) * rate / window < before then
+      local windows = (now - began) / window
+      windows = windows - windows % 1
+      since, used = began + windows * window, before - windows * rate + cost
+      drained = (now - since) * rate / window
+      drained = drained - drained % 1
+    end
+  end
+  local empty, grows = used * window / requests, (drained + 1) * window / requests
+  if used - drained >= capacity or empty >= FOREVER then return end
+  set_record(key, pack('<ddI4', since, used, requests), since + empty + -empty % 1)
+  return pack('<Bdddd', ALLOWED, capacity - used + drained, since + grows + -grows % 1 - now, 0, 0)
+end
+
 return bucket
