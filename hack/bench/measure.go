@@ -84,11 +84,9 @@ func (b *bed) measure(ctx context.Context, c contender, w workload) (sample, err
 		return sample{}, err
 	}
 	defer p.Stop()
-	// A flood is measured once its clients have used up their limits.
-	if w.Refused {
-		if _, err := s.load(ctx, time.Second); err != nil {
-			return sample{}, err
-		}
+	// This warms the proxy up, and lets a flood's clients use up their limits.
+	if _, err := s.load(ctx, time.Second); err != nil {
+		return sample{}, err
 	}
 	keysBefore, scriptsBefore := b.counts(ctx)
 	proxyBefore, redisBefore := cpu(p), cpu(b.redis)

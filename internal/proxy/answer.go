@@ -34,6 +34,7 @@ var (
 	unreachable     = JSONAnswer(http.StatusBadGateway, "The application cannot be reached")
 	badAnswer       = JSONAnswer(http.StatusBadGateway, "The application gave no valid answer")
 	tooManyClients  = JSONAnswer(http.StatusServiceUnavailable, "Too many open connections")
+	noMemory        = JSONAnswer(http.StatusServiceUnavailable, "Too many large answers are being sent; try again")
 	badVersion      = JSONAnswer(http.StatusHTTPVersionNotSupported, "This version of HTTP is not supported")
 	continueMessage = []byte("HTTP/1.1 100 Continue\r\n\r\n")
 )
@@ -53,8 +54,8 @@ func appendField(b []byte, f Field) []byte {
 // A manner is how an answer must be written for its request.
 type manner struct{ http10, headOnly, closes bool }
 
-// appendTo writes the answer as HTTP/1, with those of the extra fields that it lacks.
-func (a *Answer) appendTo(b []byte, extra []Field, m manner) []byte {
+// frame gives the answer as HTTP/1, with those of the extra fields that it lacks. The head is appended to b.
+func (a *Answer) frame(b []byte, extra []Field, m manner) (head, body, tail []byte) {
 	b = strconv.AppendInt(append(b, "HTTP/1.1 "...), int64(a.Status), 10)
 	b = append(append(append(b, ' '), http.StatusText(a.Status)...), "\r\n"...)
 	for _, f := range a.Header {
@@ -75,38 +76,47 @@ func (a *Answer) appendTo(b []byte, extra []Field, m manner) []byte {
 	}
 	switch {
 	case !hasBody(a.Status):
-		return append(b, "\r\n"...)
+		return append(b, "\r\n"...), nil, nil
 	case len(a.Trailer) > 0 && !m.http10 && !m.headOnly:
-		return a.appendChunked(b)
+		return a.frameChunked(b)
 	}
 	b = append(strconv.AppendInt(append(b, "Content-Length: "...), int64(len(a.Body)), 10), "\r\n\r\n"...)
 	if m.headOnly {
-		return b
+		return b, nil, nil
 	}
-	return append(b, a.Body...)
+	return b, a.Body, nil
 }
 
-func (a *Answer) appendChunked(b []byte) []byte {
+func (a *Answer) frameChunked(b []byte) (head, body, tail []byte) {
 	names := make([]string, len(a.Trailer))
 	for i, f := range a.Trailer {
 		names[i] = f.Name
 	}
 	b = append(appendField(b, Field{"Trailer", strings.Join(names, ", ")}), "Transfer-Encoding: chunked\r\n\r\n"...)
 	if len(a.Body) > 0 {
-		b = append(append(append(strconv.AppendInt(b, int64(len(a.Body)), 16), "\r\n"...), a.Body...), "\r\n"...)
+		b, tail = append(strconv.AppendInt(b, int64(len(a.Body)), 16), "\r\n"...), []byte("\r\n")
 	}
-	b = append(b, "0\r\n"...)
+	tail = append(tail, "0\r\n"...)
 	for _, f := range a.Trailer {
-		b = appendField(b, f)
+		tail = appendField(tail, f)
 	}
-	return append(b, "\r\n"...)
+	return b, a.Body, append(tail, "\r\n"...)
 }
 
 func (l *link) sendAnswer(a *Answer, extra []Field, m manner) error {
 	out := newScratch()
 	defer out.release()
-	out.b = a.appendTo(out.b, extra, m)
-	return l.send(out.b)
+	head, body, tail := a.frame(out.b, extra, m)
+	if len(body) <= bufferSize {
+		out.b = append(append(head, body...), tail...) //nolint:gocritic // head is out.b
+		return l.send(out.b)
+	}
+	for _, part := range [][]byte{head, body, tail} {
+		if err := l.send(part); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 type formattedDate struct {

@@ -20,6 +20,15 @@ func (b *budget) take(n int) bool {
 	return true
 }
 
+// holdFor takes room for a large answer, such as a replayed one, while a client reads it.
+func (b *budget) holdFor(a *Answer) bool { return len(a.Body) <= 4*bufferSize || b.take(len(a.Body)) }
+
+func (b *budget) releaseFor(a *Answer) {
+	if len(a.Body) > 4*bufferSize {
+		b.free.Add(int64(len(a.Body)))
+	}
+}
+
 // A bodyCopy collects a body in memory. It takes from the budget as bytes arrive, so a
 // client cannot hold memory with a length that it only declares. A nil copy collects nothing.
 type bodyCopy struct {

@@ -84,20 +84,21 @@ func isHTTPReply(p []byte) bool {
 	return startsLike(p, "HTTP/") || isSettings(p) || startsLike(p, "<!DOCTYPE") || strings.EqualFold(string(p[:min(len(p), 5)]), "<html")
 }
 
-func isSettings(p []byte) bool {
-	return len(p) >= frameHeader && p[0] == 0 && p[3] == frameSettings && binary.BigEndian.Uint32(p[5:]) == 0
-}
-
 // discern serves a connection to a port that should carry HTTP, by what it does carry.
 func (c *connection) discern() {
 	c.onDrain(c.client.interrupt)
-	app, ok := c.awaitFirstWord()
-	if !ok {
-		return
-	}
-	what := isForeign
-	if len(c.client.unread()) > 0 {
-		what = c.readKind(app)
+	var app *link
+	what := isPreamble
+	for what == isPreamble {
+		if len(c.client.unread()) == 0 {
+			var ok bool
+			if app, ok = c.awaitFirstWord(app); !ok {
+				return
+			}
+		}
+		if what = isForeign; len(c.client.unread()) > 0 {
+			what = c.readKind(app)
+		}
 	}
 	c.client.readAtLeisure()
 	if what == isHTTP1 {
@@ -118,13 +119,10 @@ func (c *connection) discern() {
 	}
 }
 
-// readKind reads until it can tell. It gives incomplete for a client that is too slow.
+// readKind reads until it can tell, and takes a preamble. It gives incomplete for a client that is too slow.
 func (c *connection) readKind(app *link) kind {
 	for end := time.Now().Add(c.server.bounds.Head); ; {
-		what, n := incomplete, 0
-		if unread := c.client.unread(); len(unread) > 0 {
-			what, n = classify(unread)
-		}
+		what, n := classify(c.client.unread())
 		switch {
 		case what == isPreamble && c.preamble != nil:
 			return isForeign
@@ -133,9 +131,8 @@ func (c *connection) readKind(app *link) kind {
 			if c.client.take(n); app != nil {
 				_ = app.send(c.preamble) // the next call meets any failure again
 			}
-			continue
-		case what == unclear || c.preamble != nil && len(c.client.unread()) == 0:
-			what = unclear
+			return what
+		case what == unclear:
 			c.client.readWithin(min(firstWord, time.Until(end)))
 		case what == incomplete:
 			c.client.readWithin(time.Until(end))
@@ -151,19 +148,20 @@ func (c *connection) readKind(app *link) kind {
 }
 
 // awaitFirstWord waits until the client has spoken, or the application has in another
-// protocol. It gives the application's connection if it has made one.
-func (c *connection) awaitFirstWord() (app *link, ok bool) {
+// protocol. It takes and gives the application's connection, if there is one.
+func (c *connection) awaitFirstWord(app *link) (_ *link, ok bool) {
 	client := c.client
-	if _, known := c.server.speaksFirst.Load(c.route.Port); !known {
+	if _, known := c.server.speaksFirst.Load(c.route.Port); !known && app == nil {
 		client.readWithin(firstWord)
 		if err := client.fill(); !isTimeout(err) || c.server.draining.Load() {
 			return nil, err == nil
 		}
 	}
-	client.readWithin(c.server.bounds.Idle)
-	app, err := c.dial()
-	if err != nil {
-		return nil, client.fill() == nil
+	if client.readWithin(c.server.bounds.Idle); app == nil {
+		var err error
+		if app, err = c.dial(); err != nil {
+			return nil, client.fill() == nil
+		}
 	}
 
 	heard := make(chan error)

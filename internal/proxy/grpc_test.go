@@ -136,9 +136,13 @@ func TestMoreStreamsThanTheApplicationTakesOnOneConnection(t *testing.T) {
 	_, _, app := serveGRPC(t, grpc.MaxConcurrentStreams(2))
 	_, client := dialGRPC(t, newRig(t, app, unchanged).addr)
 	var calls sync.WaitGroup
-	for range 50 {
+	// Together they are larger than the connection's window.
+	request := &pb.SimpleRequest{Payload: &pb.Payload{Body: make([]byte, 400<<10)}}
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	for range 100 {
 		calls.Go(func() {
-			if _, err := client.UnaryCall(t.Context(), &pb.SimpleRequest{}); err != nil {
+			if _, err := client.UnaryCall(ctx, request); err != nil {
 				t.Error(err)
 			}
 		})

@@ -90,7 +90,9 @@ func (p *passage) carry(to, from *link, see func([]byte) error) {
 		to.abort()
 		from.abort()
 	default:
-		// The peer that takes no more has closed, which the other direction finds after its last bytes.
+		// The peer that takes no more has closed, which the other direction finds after its last
+		// bytes. The peer that is no longer read may never take those.
+		_ = from.SetWriteDeadline(time.Now().Add(lingerTime))
 	}
 }
 

@@ -146,8 +146,8 @@ func (r *relay) clientEnded(err error) {
 	switch {
 	case runOn > 0:
 		app.readWithin(runOn)
-	case errors.Is(err, io.EOF):
-		// The client may still be listening.
+	case errors.Is(err, io.EOF) || watcher != nil && r.stage == waiting:
+		// The client may still be listening. If it is not, the Watcher should know how long the application works on.
 		_ = app.CloseWrite()
 		app.losePatience()
 	default:
@@ -230,6 +230,14 @@ func (r *relay) readHead() (string, *Answer) {
 
 // answer gives an answer in the application's place.
 func (r *relay) answer(in *incoming, a *Answer, extra []Field, m manner) bool {
+	// The application counts this as idle time and the client does not, so its closing would come as a surprise.
+	r.mu.Lock()
+	r.dropStale()
+	r.mu.Unlock()
+	if !r.server.bodies.holdFor(a) {
+		a, extra = noMemory, nil
+	}
+	defer r.server.bodies.releaseFor(a)
 	m.closes = m.closes || !in.canDiscard() || r.server.draining.Load()
 	return r.client.sendAnswer(a, extra, m) == nil && !m.closes && in.discard() == nil
 }
@@ -248,13 +256,20 @@ func (r *relay) wait(delay time.Duration) bool {
 	return true
 }
 
+// dropStale closes a connection that the application may be about to close. The caller holds r.mu.
+func (r *relay) dropStale() {
+	if r.app != nil && time.Since(r.idleAt) > staleAfter {
+		_ = r.app.Close()
+		r.app = nil
+	}
+}
+
 // begin hands an exchange to the application's side. It gives nil if there is no connection to be had.
 func (r *relay) begin(x *exchange) *link {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.app != nil && x.RunOn > 0 && time.Since(r.idleAt) > staleAfter {
-		_ = r.app.Close()
-		r.app = nil
+	if x.RunOn > 0 {
+		r.dropStale()
 	}
 	if r.app == nil {
 		r.mu.Unlock()

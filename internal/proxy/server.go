@@ -11,12 +11,13 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 const (
 	maxHead       = 64 << 10
 	maxAnswerHead = 1 << 20
-	dialTimeout   = 5 * time.Second
 	// maxTurnedAway bounds the connections past Bounds.Connections that are being told so.
 	maxTurnedAway = 128
 )
@@ -69,8 +70,11 @@ type Server struct {
 	bodies  budget
 	// speaksFirst holds the ports whose application does, as a set of uint16.
 	speaksFirst sync.Map
-	draining    atomic.Bool
-	running     sync.WaitGroup
+	// streamLimits holds, for each port, how many HTTP/2 streams its application takes, as an int.
+	streamLimits sync.Map
+	dialer       dialer
+	draining     atomic.Bool
+	running      sync.WaitGroup
 
 	mu         sync.Mutex
 	listeners  []net.Listener
@@ -89,6 +93,7 @@ func NewServer(o Options) *Server {
 	if s.refused == nil {
 		s.refused = func(int) {}
 	}
+	s.dialer.usual = rate.NewLimiter(usualDials, usualBurst)
 	s.bodies.free.Store(s.bounds.BodyMemory)
 	return s
 }
@@ -226,21 +231,4 @@ func (c *connection) cut() {
 	if app := c.dialled.Load(); app != nil {
 		_ = app.Close()
 	}
-}
-
-func (c *connection) dial() (*link, error) {
-	// The application is on this host or close by, so its death needs no probes to show.
-	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
-	conn, err := dialer.DialContext(context.Background(), "tcp", c.route.Upstream)
-	if err != nil {
-		return nil, err
-	}
-	app, err := newLink(conn.(*net.TCPConn), c.server.bounds.Stall)
-	if err != nil {
-		return nil, err
-	}
-	if c.dialled.Store(app); c.preamble != nil {
-		_ = app.send(c.preamble) // the next call meets any failure again
-	}
-	return app, nil
 }

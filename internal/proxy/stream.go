@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -103,14 +104,23 @@ func (s *stream) call(request *Request) {
 		defer context.AfterFunc(ctx, s.Watcher.Left)()
 	}
 	if s.RunOn > 0 {
-		detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
-		defer cancel()
-		defer context.AfterFunc(ctx, func() { time.AfterFunc(s.RunOn, cancel) })()
-		ctx = detached
+		ctx = context.WithoutCancel(ctx)
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if s.RunOn > 0 {
+		defer context.AfterFunc(s.r.Context(), func() { time.AfterFunc(s.RunOn, cancel) })()
+	}
+	var sent atomic.Bool
+	mayHaveRun := func() bool { return sent.Load() && s.faulted.Load() }
+	trace := &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }, GotConn: func(httptrace.GotConnInfo) {
+		if mayHaveRun() {
+			cancel()
+		}
+	}}
 	// An interim answer comes on the transport's goroutine, which must be done with s.w before this one goes on.
 	turn := make(chan struct{}, 1)
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{Got1xxResponse: func(status int, header textproto.MIMEHeader) error {
+	trace.Got1xxResponse = func(status int, header textproto.MIMEHeader) error {
 		select {
 		case turn <- struct{}{}:
 			maps.Copy(s.w.Header(), header)
@@ -120,8 +130,8 @@ func (s *stream) call(request *Request) {
 		default:
 		}
 		return nil
-	}})
-	response, err := s.transport.RoundTrip(s.outgoing(request).WithContext(ctx))
+	}
+	response, err := s.transport.RoundTrip(s.outgoing(request).WithContext(httptrace.WithClientTrace(ctx, trace)))
 	turn <- struct{}{}
 	if err == nil {
 		defer response.Body.Close()
@@ -129,7 +139,7 @@ func (s *stream) call(request *Request) {
 		return
 	}
 	answer := badAnswer
-	if _, notSent := errors.AsType[dialError](err); notSent {
+	if _, notSent := errors.AsType[dialError](err); notSent && !mayHaveRun() {
 		answer = unreachable
 		s.finish(Outcome{End: NotSent})
 	} else {
@@ -158,10 +168,16 @@ func (s *stream) outgoing(request *Request) *http.Request {
 	}
 	out := &http.Request{Method: r.Method, URL: target, Host: request.Host, Header: r.Header, ContentLength: r.ContentLength, Trailer: r.Trailer}
 	if r.ContentLength != 0 {
-		out.Body = struct {
-			io.Reader
-			io.Closer
-		}{io.MultiReader(bytes.NewReader(s.early.content), bytes.NewReader(s.spill), r.Body), r.Body}
+		body := &resendable{source: io.MultiReader(bytes.NewReader(s.early.content), bytes.NewReader(s.spill), r.Body), interrupt: r.Body}
+		// The transport asks only when the application has turned the stream away, or has faulted.
+		out.Body, out.GetBody = body, func() (_ io.ReadCloser, err error) {
+			if s.faulted.Load() {
+				return nil, errNoResend
+			} else if body, err = body.again(); err != nil {
+				return nil, dialError{err}
+			}
+			return body, nil
+		}
 	}
 	if out.Header["User-Agent"] == nil {
 		out.Header["User-Agent"] = nil
@@ -258,6 +274,10 @@ func fieldsOf(header http.Header) (fields []Field) {
 
 // answer gives an answer in the application's place.
 func (s *stream) answer(a *Answer, extra []Field) {
+	if !s.server.bodies.holdFor(a) {
+		a, extra = noMemory, nil
+	}
+	defer s.server.bodies.releaseFor(a)
 	if isGRPC(s.r.Header) {
 		a = a.forGRPC()
 	}

@@ -1,8 +1,10 @@
 package proxy_test
 
 import (
+	"io"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/limiter-operator/limiter/internal/proxy"
 )
@@ -131,6 +133,49 @@ func TestPipelinedRequestsEachGetADecision(t *testing.T) {
 	accept(t, l).hears(post).says(ok).hears(get).says(ok).hearsTheEnd()
 	client.hears(ok).gets(429)
 	client.hears(ok).hearsTheEnd()
+}
+
+func TestARequestMayFollowItsPROXYHeaderLater(t *testing.T) {
+	const preamble = "PROXY TCP4 192.0.2.1 192.0.2.2 1 2\n"
+	l := listen(t)
+	r := newRig(t, l.Addr().String(), unchanged)
+	client := dial(t, r.addr).says(preamble)
+	app := accept(t, l).hears(preamble)
+	client.says(get)
+	app.hears(get).says(ok)
+	if client.hears(ok); r.decisions.Load() != 1 {
+		t.Error("the request got no decision")
+	}
+}
+
+func TestAPassageEndsThoughBothDirectionsAreFull(t *testing.T) {
+	t.Parallel()
+	l := listen(t)
+	r := newRig(t, l.Addr().String(), unchanged)
+	r.ignores.Store(true)
+	client := dial(t, r.addr)
+	for _, p := range []*peer{client, accept(t, l)} {
+		check(t, p.SetWriteDeadline(time.Now().Add(500*time.Millisecond)))
+		_, _ = io.Copy(p, zeros{})
+	}
+	check(t, client.Close())
+	r.eventually("the passage to end", func() bool { return r.Connections() == 0 })
+}
+
+func TestAnApplicationThatIsIdleDuringRefusalsClosesNoClient(t *testing.T) {
+	t.Parallel()
+	l := listen(t)
+	r := newRig(t, l.Addr().String(), func(r *proxy.Request) proxy.Verdict {
+		return proxy.Verdict{TrustedPeer: true, Answer: map[string]*proxy.Answer{"POST": refusal}[r.Method]}
+	})
+	client := dial(t, r.addr).says(get)
+	app := accept(t, l).hears(get).says(ok)
+	time.Sleep(time.Second)
+	client.hears(ok).says(post + "\n").gets(429)
+	app.hearsTheEnd()
+	client.says(get)
+	accept(t, l).hears(get).says(ok)
+	client.hears(ok)
 }
 
 func TestWhatIsAdded(t *testing.T) {

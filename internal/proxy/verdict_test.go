@@ -69,6 +69,20 @@ func TestBodiesShareABoundAndGiveItBack(t *testing.T) {
 	slow.says("cd").gets(200)
 }
 
+func TestLargeAnswersShareThatBound(t *testing.T) {
+	inBothVersions(t, func(t *testing.T, client *http.Client) {
+		for size, want := range map[int]int{100000: 200, 100001: 503} {
+			r := newRig(t, "", always(proxy.Verdict{Answer: &proxy.Answer{Status: 200, Body: make([]byte, size)}}), proxy.Bounds{BodyMemory: 100000})
+			for range 2 {
+				if response, body := fetch(t, client, "GET", "http://"+r.addr, nil); response.StatusCode != want || want == 200 && len(body) != size {
+					t.Errorf("%d bytes got %d with %d", size, response.StatusCode, len(body))
+				}
+				r.eventually("the connection to end", func() bool { return r.Connections() == 0 })
+			}
+		}
+	})
+}
+
 func TestAClientIsToldOnceToContinue(t *testing.T) {
 	r := newRig(t, serve(t, echo), func(r *proxy.Request) proxy.Verdict {
 		_, _ = r.Body.Buffer(100)

@@ -18,7 +18,7 @@ import (
 
 func TestApplicationsDoNotNotice(t *testing.T) {
 	for name, test := range map[string]func(*testing.T){
-		"probes": testProbes, "job": testJob, "redis": testOtherProtocol, "restricted": testRestricted, "hostNetwork": testHostNetwork,
+		"probes": testProbes, "job": testJob, "redis": testOtherProtocol, "restricted": testRestricted, "hostNetwork": testHostNetwork, "source ports": testSourcePorts,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -106,6 +106,22 @@ func testRestricted(t *testing.T) {
 	s.expect(ask.Question{URL: s.url("/")}, 200, 200, 429)
 	s.kubectl("patch", "service", "shop", "--type=json", "-p", `[{"op": "replace", "path": "/spec/ports/0/targetPort", "value": 8080}]`)
 	s.awaitCondition(v1.ConditionReady, v1.ReasonPortNotIntercepted)
+}
+
+// The sidecar closes each of these first, so its source port is taken for a minute. The pod has a hundred.
+func testSourcePorts(t *testing.T) {
+	s := newSite(t, injected)
+	s.apply(`{apiVersion: v1, kind: Pod, metadata: {name: shop}, spec: {
+		securityContext: {sysctls: [{name: net.ipv4.ip_local_port_range, value: "40000 40100"}]},
+		containers: [{name: shop, image: "localhost/shop:e2e", ports: [{name: http, containerPort: 8080}], readinessProbe: {tcpSocket: {port: http}, periodSeconds: 1}}]}}`)
+	s.kubectl("wait", "--for=condition=Ready", "pod/shop", "--timeout=2m")
+	for _, ip := range s.pods()[0].Status.PodIPs {
+		for _, r := range s.ask(ask.Question{Raw: true, URL: net.JoinHostPort(ip.IP, "8080"), Body: "GET / HTTP/1.1\r\nHost: shop\r\n\r\n", Count: 5000}) {
+			if !strings.HasPrefix(r.Body, "HTTP/1.1 200") {
+				t.Fatalf("a request got %+v", r)
+			}
+		}
+	}
 }
 
 func testHostNetwork(t *testing.T) {

@@ -1,8 +1,10 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,9 +29,10 @@ type View struct {
 	Changed func(namespace, pod string)
 	Log     *slog.Logger
 
-	mu       sync.Mutex
-	started  time.Time
-	sidecars map[string]*seen
+	mu      sync.Mutex
+	started time.Time
+	// sidecars holds what each manager has said of a pod. One may go on believing in a sidecar that has moved to another.
+	sidecars map[string][]*seen
 }
 
 type seen struct {
@@ -43,10 +46,14 @@ type seen struct {
 func (v *View) Report(podUID string) *wire.Report {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if s := v.sidecars[podUID]; s != nil {
-		return s.Report
+	var report *wire.Report
+	for _, s := range slices.Backward(v.sidecars[podUID]) {
+		if s.lost.IsZero() {
+			return s.Report
+		}
+		report = cmp.Or(report, s.Report)
 	}
-	return nil
+	return report
 }
 
 // Unsettled gives the time for which a new leader cannot yet tell a sidecar that is
@@ -63,7 +70,7 @@ func (v *View) Unsettled() time.Duration {
 // Start follows all managers until ctx ends.
 func (v *View) Start(ctx context.Context) error {
 	v.mu.Lock()
-	v.started, v.sidecars = time.Now(), map[string]*seen{}
+	v.started, v.sidecars = time.Now(), map[string][]*seen{}
 	v.mu.Unlock()
 	var followers sync.WaitGroup
 	defer followers.Wait()
@@ -132,14 +139,21 @@ func (v *View) follow(ctx context.Context, address string) {
 func (v *View) merge(source string, changes *wire.Changes) {
 	for _, s := range changes.Sidecars {
 		v.mu.Lock()
-		if old := v.sidecars[s.UID]; s.Report != nil {
-			v.sidecars[s.UID] = &seen{Sidecar: s, source: source}
-		} else if old != nil && old.source == source && old.lost.IsZero() {
-			old.lost = time.Now()
+		if s.Report == nil {
+			markLost(v.sidecars[s.UID], source)
+		} else {
+			others := slices.DeleteFunc(v.sidecars[s.UID], func(old *seen) bool { return old.source == source })
+			v.sidecars[s.UID] = append(others, &seen{Sidecar: s, source: source})
 		}
 		v.mu.Unlock()
-		if s.Report != nil {
-			v.Changed(s.Namespace, s.Pod)
+		v.Changed(s.Namespace, s.Pod)
+	}
+}
+
+func markLost(all []*seen, source string) {
+	for _, s := range all {
+		if s.source == source && s.lost.IsZero() {
+			s.lost = time.Now()
 		}
 	}
 }
@@ -147,20 +161,24 @@ func (v *View) merge(source string, changes *wire.Changes) {
 func (v *View) lose(source string) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for _, s := range v.sidecars {
-		if s.source == source && s.lost.IsZero() {
-			s.lost = time.Now()
-		}
+	for _, all := range v.sidecars {
+		markLost(all, source)
 	}
 }
 
 func (v *View) dropLapsed() {
 	var lapsed []*seen
 	v.mu.Lock()
-	for uid, s := range v.sidecars {
-		if !s.lost.IsZero() && time.Since(s.lost) > v.Grace {
+	for uid, all := range v.sidecars {
+		v.sidecars[uid] = slices.DeleteFunc(all, func(s *seen) bool {
+			gone := !s.lost.IsZero() && time.Since(s.lost) > v.Grace
+			if gone {
+				lapsed = append(lapsed, s)
+			}
+			return gone
+		})
+		if len(v.sidecars[uid]) == 0 {
 			delete(v.sidecars, uid)
-			lapsed = append(lapsed, s)
 		}
 	}
 	v.mu.Unlock()
