@@ -178,11 +178,12 @@ func (s *Settings) chooseResources(pod *corev1.Pod, p *plan) error {
 		}
 		// A default gives way to what the pod asks for.
 		if limit, ok := r.Limits[name]; ok && limit.Cmp(r.Requests[name]) < 0 {
-			if given[0] && given[1] {
+			switch {
+			case given[0] && given[1]:
 				return fmt.Errorf("the annotation %s%s-request is above its limit", resourceAnnotation, name)
-			} else if given[0] {
+			case given[0]:
 				r.Limits[name] = r.Requests[name]
-			} else {
+			default:
 				r.Requests[name] = limit
 			}
 		}

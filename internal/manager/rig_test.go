@@ -91,15 +91,6 @@ func (r *rig) await(try func() error) {
 	r.check(testbed.Await(r.ctx, try))
 }
 
-func (r *rig) contains(text string, parts ...string) {
-	r.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			r.Errorf("%q is missing from:\n%s", part, text)
-		}
-	}
-}
-
 type replica struct {
 	feed, metrics string
 	stop          func()

@@ -38,7 +38,8 @@ type identity struct {
 // identify gives the request's identity under a key. It gives false if the key does
 // not apply to the request, or the request is rejected.
 func (e *evaluation) identify(k key, salt store.Digest, purpose purpose, labelled bool) (identity, bool) {
-	d, label := append(e.scratch[:0], salt[:]...), ""
+	d, label := e.scratch[:0], ""
+	d = append(d, salt[:]...)
 	for _, p := range k {
 		if purpose == forPolicyLockout && p.namesEndpoint() {
 			continue

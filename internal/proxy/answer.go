@@ -108,7 +108,7 @@ func (l *link) sendAnswer(a *Answer, extra []Field, m manner) error {
 	defer out.release()
 	head, body, tail := a.frame(out.b, extra, m)
 	if len(body) <= bufferSize {
-		out.b = append(append(head, body...), tail...) //nolint:gocritic // head is out.b
+		out.b = append(append(head, body...), tail...)
 		return l.send(out.b)
 	}
 	for _, part := range [][]byte{head, body, tail} {

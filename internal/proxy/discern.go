@@ -101,19 +101,17 @@ func (c *connection) discern() {
 		}
 	}
 	c.client.readAtLeisure()
-	if what == isHTTP1 {
-		c.relay(app)
-		return
-	} else if what == isForeign {
-		c.pass(app, true)
-		return
-	}
-	if app != nil {
+	if what != isHTTP1 && what != isForeign && app != nil {
 		_ = app.Close()
 	}
-	if what == isHTTP2 {
+	switch what {
+	case isHTTP1:
+		c.relay(app)
+	case isForeign:
+		c.pass(app, true)
+	case isHTTP2:
 		c.serveHTTP2()
-	} else {
+	default:
 		c.server.refused(http.StatusRequestTimeout)
 		_ = c.client.sendAnswer(slowHead, nil, manner{closes: true})
 	}

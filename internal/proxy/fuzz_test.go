@@ -38,11 +38,7 @@ func FuzzRelay(f *testing.F) {
 	}))
 	app.Config.DisableGeneralOptionsHandler, app.Config.ErrorLog = true, log.New(io.Discard, "", 0)
 	app.Config.ConnState = func(_ net.Conn, state http.ConnState) {
-		if state == http.StateNew {
-			open.Add(1)
-		} else if state == http.StateClosed {
-			open.Add(-1)
-		}
+		open.Add(map[http.ConnState]int32{http.StateNew: 1, http.StateClosed: -1}[state])
 	}
 	app.Start()
 	f.Cleanup(app.Close)

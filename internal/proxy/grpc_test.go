@@ -43,8 +43,10 @@ func (s *service) FullDuplexCall(stream pb.TestService_FullDuplexCallServer) err
 			err = stream.Send(&pb.StreamingOutputCallResponse{Payload: r.GetPayload()})
 		}
 		if err != nil {
-			s.ended <- err
-			return nil
+			if s.ended <- err; errors.Is(err, io.EOF) {
+				return nil
+			}
+			return err
 		}
 	}
 }

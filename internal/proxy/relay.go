@@ -63,7 +63,8 @@ func (c *connection) relay(app *link) {
 		r.adopt(app)
 	}
 	c.onDrain(r.drain)
-	for r.awaitRequest() && r.serveRequest() {
+	for more := true; more; {
+		more = r.awaitRequest() && r.serveRequest()
 	}
 
 	r.mu.Lock()

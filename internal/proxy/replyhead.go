@@ -78,7 +78,7 @@ func (h *replyHead) parse(headOnly bool) error {
 		case isWord(name, "Connection"):
 			for option := range bytes.SplitSeq(value, []byte(",")) {
 				option = bytes.TrimSpace(option)
-				h.closes = isWord(option, "close") || h.closes && !(http10 && isWord(option, "keep-alive"))
+				h.closes = isWord(option, "close") || h.closes && (!http10 || !isWord(option, "keep-alive"))
 			}
 		}
 	}

@@ -128,7 +128,7 @@ func newClient(http2 bool) *http.Client {
 	return &http.Client{Timeout: patience, Transport: &http.Transport{Protocols: protocols, DisableKeepAlives: true, DisableCompression: true}}
 }
 
-func fetch(tb testing.TB, client *http.Client, method, url string, body io.Reader) (*http.Response, string) {
+func fetch(tb testing.TB, client *http.Client, method, url string, body io.Reader) (http.Response, string) {
 	tb.Helper()
 	request, err := http.NewRequest(method, url, body)
 	check(tb, err)
@@ -137,7 +137,7 @@ func fetch(tb testing.TB, client *http.Client, method, url string, body io.Reade
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
 	check(tb, err)
-	return response, string(text)
+	return *response, string(text)
 }
 
 // A peer is one end of a connection, played by hand.
@@ -194,7 +194,7 @@ func (p *peer) hearsTheEnd() {
 	}
 }
 
-func (p *peer) gets(status int) *http.Response {
+func (p *peer) gets(status int) http.Response {
 	p.tb.Helper()
 	response, err := http.ReadResponse(p.in, nil)
 	check(p.tb, err)
@@ -203,7 +203,7 @@ func (p *peer) gets(status int) *http.Response {
 	if err != nil || response.StatusCode != status {
 		p.tb.Fatalf("got %s %.200q, %v; want %d", response.Status, body, err, status)
 	}
-	return response
+	return *response
 }
 
 // A diary is a Watcher that notes what it is told.

@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -33,7 +34,7 @@ func (m *model) sum(from, until int64) (sum int64) {
 }
 
 func (m *model) admits(now, cost int64) bool {
-	history, w := append(m.admitted[:len(m.admitted):len(m.admitted)], charge{at: now}), m.window
+	history, w := append(slices.Clone(m.admitted), charge{at: now}), m.window
 	switch m.algorithm {
 	case v1.SlidingWindow:
 		return m.sum(now-w+1, now+1)+cost <= m.capacity

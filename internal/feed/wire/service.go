@@ -19,9 +19,9 @@ const (
 	TokenHeader = "authorization"
 	// PingEvery is how often a caller asks whether a silent manager is still there.
 	PingEvery = 10 * time.Second
-	// MaxDown bounds a message from a manager, and MaxUp one to it.
-	MaxDown, MaxUp = 64 << 20, 1 << 20
 
+	// maxDown bounds a message from a manager, and maxUp one to it.
+	maxDown, maxUp = 64 << 20, 1 << 20
 	service = "limiter.feed.v1.Feed"
 )
 
@@ -45,7 +45,7 @@ func NewServer(watch func(FeedStream) error, sidecars func(SidecarsStream) error
 	streams[1].Handler = func(_ any, s grpc.ServerStream) error {
 		return sidecars(&grpc.GenericServerStream[struct{}, Changes]{ServerStream: s})
 	}
-	server := grpc.NewServer(append(options, grpc.ForceServerCodec(codec{}), grpc.MaxRecvMsgSize(MaxUp))...)
+	server := grpc.NewServer(append(options, grpc.ForceServerCodec(codec{}), grpc.MaxRecvMsgSize(maxUp))...)
 	server.RegisterService(&grpc.ServiceDesc{ServiceName: service, Streams: streams}, nil)
 	return server
 }
@@ -62,7 +62,7 @@ func Sidecars(ctx context.Context, conn *grpc.ClientConn, token string) (grpc.Se
 
 func open[Up, Down any](ctx context.Context, conn *grpc.ClientConn, method *grpc.StreamDesc, token string) (*grpc.GenericClientStream[Up, Down], error) {
 	ctx = metadata.AppendToOutgoingContext(ctx, TokenHeader, "Bearer "+token)
-	s, err := conn.NewStream(ctx, method, "/"+service+"/"+method.StreamName, grpc.ForceCodec(codec{}), grpc.MaxCallRecvMsgSize(MaxDown))
+	s, err := conn.NewStream(ctx, method, "/"+service+"/"+method.StreamName, grpc.ForceCodec(codec{}), grpc.MaxCallRecvMsgSize(maxDown))
 	return &grpc.GenericClientStream[Up, Down]{ClientStream: s}, err
 }
 
