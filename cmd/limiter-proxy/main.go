@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/pprof"
 	"strconv"
 	"strings"
@@ -25,7 +26,13 @@ import (
 	"github.com/limiter-operator/limiter/internal/version"
 )
 
+// maxProcessors keeps a sidecar small on a large node, since each processor has its own caches and collector.
+const maxProcessors = 4
+
 func main() {
+	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) > maxProcessors {
+		runtime.GOMAXPROCS(maxProcessors)
+	}
 	if err := run(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "limiter-proxy:", err)
 		os.Exit(1)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -49,10 +48,6 @@ func (b *batcher) do(c *call) {
 	b.mu.Unlock()
 	if wait && !<-c.wake {
 		return
-	}
-	// Under load, requests that have been read already join this batch if they get to run first.
-	if len(b.batch) > 1 || wait {
-		runtime.Gosched()
 	}
 
 	b.mu.Lock()
