@@ -22,7 +22,7 @@ const (
 
 	// maxDown bounds a message from a manager, and maxUp one to it.
 	maxDown, maxUp = 64 << 20, 1 << 20
-	service = "limiter.feed.v1.Feed"
+	service        = "limiter.feed.v1.Feed"
 )
 
 // A FeedStream carries a sidecar's reports up, and its snapshots down.
