@@ -51,7 +51,7 @@ type RateLimitPolicySpec struct {
 	TargetRefs []TargetRef `json:"targetRefs"`
 
 	// Enforce (default) or Shadow. A Shadow policy counts and reports, but never
-	// refuses, delays, deduplicates or adds headers.
+	// refuses, delays, deduplicates or adds headers, unless a limit sets its own mode.
 	// +optional
 	Mode Mode `json:"mode,omitempty"`
 

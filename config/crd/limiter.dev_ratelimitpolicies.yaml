@@ -298,6 +298,9 @@ spec:
                         maxLength: 4
                         pattern: ^!?[1-5]([0-9][0-9]|xx|XX)$
                         x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a status from 100 to 599
+                          rule: type(self) != int || self >= 100 && self <= 599
                       maxItems: 32
                       type: array
                       x-kubernetes-list-type: atomic
@@ -646,7 +649,7 @@ spec:
               mode:
                 description: |-
                   Enforce (default) or Shadow. A Shadow policy counts and reports, but never
-                  refuses, delays, deduplicates or adds headers.
+                  refuses, delays, deduplicates or adds headers, unless a limit sets its own mode.
                 enum:
                 - Enforce
                 - Shadow
@@ -822,6 +825,9 @@ spec:
                             maxLength: 4
                             pattern: ^!?[1-5]([0-9][0-9]|xx|XX)$
                             x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: must be a status from 100 to 599
+                              rule: type(self) != int || self >= 100 && self <= 599
                           maxItems: 32
                           type: array
                           x-kubernetes-list-type: atomic
@@ -971,6 +977,10 @@ spec:
                               maxLength: 4
                               pattern: ^!?[1-5]([0-9][0-9]|xx|XX)$
                               x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: must be a status from 100 to 599
+                                rule: type(self) != int || self >= 100 && self <=
+                                  599
                             maxItems: 32
                             type: array
                             x-kubernetes-list-type: atomic

@@ -51,6 +51,10 @@ var submissions = []submission{
 	{fivePerMinute("cost: {}"), "set exactly one of value and expression"},
 	{fivePerMinute("overrides: [{when: 'true'}]"), "set either requests, with an optional burst, or unlimited"},
 	{fivePerMinute("lockout: {duration: 1m, forgetAfter: 1h}"), "forgetAfter needs maxDuration"},
+	// The webhook fails open, and a stored number that Go cannot decode would stall every manager's list of policies.
+	{fivePerMinute("countStatuses: [99]"), "must be a status from 100 to 599"},
+	{fivePerMinute("countStatuses: [401403429500]"), "must be a status from 100 to 599"},
+	{policy("rules: [{name: a, idempotency: {caller: [{type: ClientIP}], releaseOn: [401403429500]}}]"), "must be a status from 100 to 599"},
 
 	// Its schema.
 	{header + "metadata: {name: shop}\n", "spec: Required"},
@@ -69,7 +73,6 @@ var submissions = []submission{
 
 	// The webhook.
 	{limit("requests: 5, per: 32d"), "admission webhook"},
-	{fivePerMinute("countStatuses: [99]"), "admission webhook"},
 	{policy("exempt: [{when: 'request.nothing'}]"), "admission webhook"},
 	{policy("exempt: [{paths: ['/a/**/b']}]"), "admission webhook"},
 	{policy("clientIP: {trustedProxies: [ingress]}"), "admission webhook"},
