@@ -44,6 +44,8 @@ type Reconciler struct {
 	Sidecars *fleet.View
 	Redis    *redisaccess.Access
 	Events   record.EventRecorder
+	// Namespace is the manager's own.
+	Namespace string
 
 	mu       sync.Mutex
 	memories map[types.NamespacedName]*memory
@@ -123,6 +125,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 type facts struct {
 	policy *v1.RateLimitPolicy
 	entry  catalog.Entry
+	// system is the manager's namespace.
+	system string
 	targets.Resolved
 	// reports are those of the members, by pod UID.
 	reports map[types.UID]*wire.Report
@@ -135,7 +139,7 @@ type facts struct {
 }
 
 func (r *Reconciler) gather(ctx context.Context, policy *v1.RateLimitPolicy, entry catalog.Entry) (f *facts, err error) {
-	f = &facts{policy: policy, entry: entry, reports: map[types.UID]*wire.Report{}, unsettled: r.Sidecars.Unsettled(), redis: r.Redis.Health()}
+	f = &facts{policy: policy, entry: entry, system: r.Namespace, reports: map[types.UID]*wire.Report{}, unsettled: r.Sidecars.Unsettled(), redis: r.Redis.Health()}
 	if f.Resolved, err = r.Finder.Resolve(ctx, policy); err != nil {
 		return nil, err
 	}

@@ -53,7 +53,7 @@ func fails(reason, format string, args ...any) metav1.Condition {
 func (f *facts) accepted() metav1.Condition {
 	p := f.policy
 	if f.entry.Err != nil {
-		return fails(v1.ReasonInvalid, "%s. Running sidecars keep the last valid generation. Run: kubectl -n %s edit rlp %s",
+		return fails(v1.ReasonInvalid, "%s. The running sidecars of its targets keep the last valid generation. Run: kubectl -n %s edit rlp %s",
 			strings.ReplaceAll(f.entry.Err.Error(), "\n", "; "), p.Namespace, p.Name)
 	}
 	var missing []string
@@ -100,7 +100,8 @@ func (f *facts) noPods() metav1.Condition {
 		switch service := f.Services[name]; {
 		case service == nil:
 		case !targets.HasSelector(service):
-			return fails(v1.ReasonNoPods, "Service %s has no selector, so its pods cannot be found. Target a Service that selects them.", name)
+			return fails(v1.ReasonNoPods, "Service %s has no selector, so its pods cannot be found. Target a Service that selects them, with: kubectl -n %s edit rlp %s",
+				name, f.policy.Namespace, f.policy.Name)
 		default:
 			return fails(v1.ReasonNoPods, "No running pod is behind the target ports of Service %s. See: kubectl -n %s get pods -l %s",
 				name, service.Namespace, metav1.FormatLabelSelector(&metav1.LabelSelector{MatchLabels: service.Spec.Selector}))

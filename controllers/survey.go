@@ -66,7 +66,7 @@ func (f *facts) faultOf(m targets.Member, report *wire.Report, state *wire.Polic
 	logs := fmt.Sprintf("kubectl -n %s logs %s -c %s", pod.Namespace, pod.Name, targets.SidecarName)
 	switch {
 	case report == nil && targets.Sidecar(pod) == nil:
-		return v1.ReasonSidecarMissing, "has no sidecar; " + targets.WhyNoSidecar(pod)
+		return v1.ReasonSidecarMissing, "has no sidecar; " + targets.WhyNoSidecar(pod, f.system)
 	case report == nil:
 		return v1.ReasonPropagating, "has a sidecar that is not connected to the manager. If this lasts, see: " + logs
 	case state.Problem != "":

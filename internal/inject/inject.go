@@ -50,8 +50,8 @@ func (s *Settings) Inject(subject Subject) (pod *corev1.Pod, skipped string) {
 	ports := []corev1.ContainerPort{{Name: AdminPortName, ContainerPort: int32(p.Admin), Protocol: corev1.ProtocolTCP}}
 	for c := range targets.Servers(pod) {
 		p.steer(c)
-		ports = append(ports, p.takeNames(c)...)
 	}
+	ports = append(ports, p.takeNames(pod)...)
 	// Ours come first: they start before every other container, and the sidecar stops last.
 	ours := []corev1.Container{s.sidecar(p, pod, ports)}
 	if p.Inbound != 0 {
@@ -67,13 +67,25 @@ func (s *Settings) Inject(subject Subject) (pod *corev1.Pod, skipped string) {
 	return pod, ""
 }
 
-// takeNames moves the names of a container's ports to the sidecar's, so that Services lead there.
-func (p *plan) takeNames(c *corev1.Container) (moved []corev1.ContainerPort) {
-	for i := range c.Ports {
-		own := &c.Ports[i]
-		if port := p.port(uint16(own.ContainerPort)); p.named && port != nil && own.Name != "" && targets.IsTCP(own.Protocol) {
-			moved = append(moved, corev1.ContainerPort{Name: own.Name, ContainerPort: int32(port.Listen), Protocol: corev1.ProtocolTCP})
-			own.Name = ""
+// takeNames moves the names of the pod's ports to the sidecar's, so that Services lead there.
+// Containers may share a name. A Service means the first such port, and the others must not come to stand in for it.
+func (p *plan) takeNames(pod *corev1.Pod) (moved []corev1.ContainerPort) {
+	hasMoved := map[string]bool{}
+	for c := range targets.Servers(pod) {
+		for i := range c.Ports {
+			own := &c.Ports[i]
+			if !p.named || own.Name == "" || !targets.IsTCP(own.Protocol) {
+				continue
+			}
+			if _, met := hasMoved[own.Name]; !met {
+				port := p.port(uint16(own.ContainerPort))
+				if hasMoved[own.Name] = port != nil; port != nil {
+					moved = append(moved, corev1.ContainerPort{Name: own.Name, ContainerPort: int32(port.Listen), Protocol: corev1.ProtocolTCP})
+				}
+			}
+			if hasMoved[own.Name] {
+				own.Name = ""
+			}
 		}
 	}
 	return moved

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/yaml"
 
 	"github.com/limiter-operator/limiter/internal/inject"
@@ -92,6 +93,7 @@ func TestEverySkippedPodSaysWhy(t *testing.T) {
 		"spec: {hostNetwork: true}":                                          "hostNetwork",
 		"spec: {os: {name: windows}}":                                        "Linux only",
 		"spec: {dnsPolicy: Default}":                                         "dnsPolicy",
+		"spec: {dnsPolicy: None, dnsConfig: {searches: [example.com]}}":      "dnsPolicy None",
 		"spec: {volumes: [{name: limiter-cache}]}":                           "rename it",
 		"metadata: {annotations: {limiter.dev/ports: '80,http'}}":            `not "http"`,
 		"metadata: {annotations: {limiter.dev/skip-ports: '70000'}}":         "skip-ports",
@@ -104,6 +106,7 @@ func TestEverySkippedPodSaysWhy(t *testing.T) {
 			t.Errorf("%s: the reason is %q, want %q", pod, reason, want)
 		}
 	}
+	sidecarOf(t, "spec: {dnsPolicy: None, dnsConfig: {searches: [svc.corp, corp]}}")
 	old := settings
 	old.NamedPorts = false
 	if _, reason := old.Inject(subject(t, "{}", "baseline")); !strings.Contains(reason, "1.33") {
@@ -132,11 +135,29 @@ func TestPorts(t *testing.T) {
 	}
 }
 
+func TestANameThatContainersShareMovesOnce(t *testing.T) {
+	pod, _ := settings.Inject(subject(t, `{metadata: {annotations: {limiter.dev/skip-ports: "7003"}}, spec: {containers: [
+		{ports: [{name: metrics, containerPort: 7001}]}, {ports: [{name: metrics, containerPort: 7002}]},
+		{ports: [{name: metrics, containerPort: 7003}], readinessProbe: {tcpSocket: {port: metrics}}}]}}`, "baseline"))
+	config, err := intercept.Decode(targets.Sidecar(pod).Env[0].Value)
+	check(t, err)
+	leadsTo := targets.PodPort(corev1.ServicePort{TargetPort: intstr.FromString("metrics")}, pod)
+	if ports := targets.Sidecar(pod).Ports; len(ports) != 2 || config.Ports[0].Number != 7001 || leadsTo != config.Ports[0].Listen {
+		t.Errorf("the name leads to %d; the sidecar has %+v for %+v", leadsTo, ports, config.Ports)
+	}
+	if port := pod.Spec.Containers[2].ReadinessProbe.TCPSocket.Port; port.IntVal != 7003 {
+		t.Errorf("the probe goes to %v", port.String())
+	}
+}
+
 func TestResourcesAndUsers(t *testing.T) {
 	for pod, want := range map[string]string{
 		"{}": `{"limits":{"memory":"512Mi"},"requests":{"memory":"32Mi"}}`,
 		"metadata: {annotations: {limiter.dev/proxy-cpu-limit: '1', limiter.dev/proxy-memory-request: 1Gi}}": `{"limits":{"cpu":"1","memory":"1Gi"},"requests":{"memory":"1Gi"}}`,
 		"metadata: {annotations: {limiter.dev/proxy-memory-limit: 24Mi}}":                                    `{"limits":{"memory":"24Mi"},"requests":{"memory":"24Mi"}}`,
+		"spec: {containers: [{resources: {limits: {cpu: 100m}}}, {resources: {limits: {cpu: 300m}}}]}":       `{"limits":{"cpu":"300m","memory":"512Mi"},"requests":{"memory":"32Mi"}}`,
+		"spec: {containers: [{resources: {limits: {cpu: 16}}}]}":                                             `{"limits":{"cpu":"2","memory":"512Mi"},"requests":{"memory":"32Mi"}}`,
+		"spec: {containers: [{resources: {limits: {cpu: 1}}}, {}]}":                                          `{"limits":{"memory":"512Mi"},"requests":{"memory":"32Mi"}}`,
 		"spec: {resources: {limits: {memory: 128Mi}}}":                                                       `{}`,
 	} {
 		c, _ := sidecarOf(t, pod)

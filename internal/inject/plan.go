@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/limiter-operator/limiter/internal/intercept"
 	"github.com/limiter-operator/limiter/internal/targets"
@@ -76,20 +75,29 @@ type plan struct {
 func (s *Settings) whyNot(pod *corev1.Pod) error {
 	spec := &pod.Spec
 	switch {
-	case pod.Namespace == s.Namespace || pod.Namespace == "kube-system":
-		return fmt.Errorf("pods in %s never get a sidecar, since Limiter depends on them; use another namespace", pod.Namespace)
+	case targets.OutOfReach(pod, s.Namespace) != nil:
+		return targets.OutOfReach(pod, s.Namespace)
 	case spec.HostNetwork:
 		return errors.New("it uses hostNetwork, where the sidecar would take over the node's ports")
 	case spec.OS != nil && spec.OS.Name == corev1.Windows || spec.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows):
 		return errors.New("the sidecar runs on Linux only")
 	case spec.DNSPolicy == corev1.DNSDefault:
 		return errors.New("with dnsPolicy Default the sidecar could not find the manager; use ClusterFirst")
+	case spec.DNSPolicy == corev1.DNSNone && !searchesCluster(spec.DNSConfig):
+		return errors.New("with dnsPolicy None the sidecar could not find the manager; use the cluster's DNS server, and search svc.cluster.local and cluster.local")
 	case slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == tokenVolume || v.Name == cacheVolume }),
 		slices.ContainsFunc(slices.Concat(spec.Containers, spec.InitContainers), func(c corev1.Container) bool { return c.Name == initName }):
 		return fmt.Errorf("it already has a volume or container named %s, %s or %s; rename it", tokenVolume, cacheVolume, initName)
 	default:
 		return nil
 	}
+}
+
+// searchesCluster reports whether a name that ends in .svc is looked for in the cluster's domain.
+func searchesCluster(config *corev1.PodDNSConfig) bool {
+	return config != nil && slices.ContainsFunc(config.Searches, func(domain string) bool {
+		return strings.TrimSuffix(domain, ".") == "cluster.local" || slices.Contains(config.Searches, "svc."+domain)
+	})
 }
 
 // plan's error is the reason for which the pod is skipped.
@@ -156,41 +164,6 @@ func (s *Settings) chooseMode(subject Subject, p *plan) error {
 	}
 	if p.named && !s.NamedPorts {
 		return errors.New("NamedPort interception needs Kubernetes 1.33, and Redirect a namespace that allows NET_ADMIN")
-	}
-	return nil
-}
-
-func (s *Settings) chooseResources(pod *corev1.Pod, p *plan) error {
-	r := corev1.ResourceRequirements{Requests: corev1.ResourceList{}, Limits: corev1.ResourceList{}}
-	maps.Copy(r.Requests, s.Resources.Requests)
-	maps.Copy(r.Limits, s.Resources.Limits)
-	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
-		var given [2]bool
-		for i, list := range []corev1.ResourceList{r.Requests, r.Limits} {
-			annotation := resourceAnnotation + string(name) + [...]string{"-request", "-limit"}[i]
-			var text string
-			if text, given[i] = pod.Annotations[annotation]; given[i] {
-				q, err := resource.ParseQuantity(strings.TrimSpace(text))
-				if list[name] = q; err != nil || q.Sign() < 0 {
-					return fmt.Errorf("the annotation %s must be a quantity such as 100m or 64Mi, not %.40q", annotation, text)
-				}
-			}
-		}
-		// A default gives way to what the pod asks for.
-		if limit, ok := r.Limits[name]; ok && limit.Cmp(r.Requests[name]) < 0 {
-			switch {
-			case given[0] && given[1]:
-				return fmt.Errorf("the annotation %s%s-request is above its limit", resourceAnnotation, name)
-			case given[0]:
-				r.Limits[name] = r.Requests[name]
-			default:
-				r.Requests[name] = limit
-			}
-		}
-	}
-	// A pod with resources of its own shares them among its containers, and refuses one that would add to them.
-	if pod.Spec.Resources == nil {
-		p.resources = r
 	}
 	return nil
 }

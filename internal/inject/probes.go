@@ -88,10 +88,10 @@ func (p *plan) steer(c *corev1.Container) {
 func (p *plan) steerCall(h *corev1.ProbeHandler, c *corev1.Container) {
 	probe := probeOf(h, c)
 	switch {
-	case p.named && h.HTTPGet != nil && p.port(numberOf(h.HTTPGet.Port, c)) != nil:
-		// The name is about to move, and the port stays the application's.
+	case p.named && h.HTTPGet != nil && numberOf(h.HTTPGet.Port, c) != 0:
+		// The name may be about to move, and the port stays the application's.
 		h.HTTPGet.Port = intstr.FromInt32(int32(numberOf(h.HTTPGet.Port, c)))
-	case p.named && h.TCPSocket != nil && p.port(numberOf(h.TCPSocket.Port, c)) != nil:
+	case p.named && h.TCPSocket != nil && numberOf(h.TCPSocket.Port, c) != 0:
 		h.TCPSocket.Port = intstr.FromInt32(int32(numberOf(h.TCPSocket.Port, c)))
 	case !p.named && p.port(probe.Port) != nil:
 		*h = p.adminCall(intercept.ProbePath(len(p.Probes)))

@@ -138,11 +138,12 @@ func (e everywhere) Start(ctx context.Context) error { return e(ctx) }
 func (everywhere) NeedLeaderElection() bool          { return false }
 
 func (p *parts) addFeedAndController(ctx context.Context) error {
-	table := new(fleet.Table)
-	reconciler := &controllers.Reconciler{
-		Client: p.GetClient(), Finder: p.finder, Catalog: p.catalog,
-		Events: p.GetEventRecorderFor("limiter"), //nolint:staticcheck // the newer recorder folds Events that differ only in their text into one
+	events, err := p.recorder(ctx)
+	if err != nil {
+		return err
 	}
+	table := new(fleet.Table)
+	reconciler := &controllers.Reconciler{Client: p.GetClient(), Finder: p.finder, Catalog: p.catalog, Events: events, Namespace: p.Namespace}
 	access := redisaccess.Options{Changed: func() { p.feed.WakeAll() }, Noticed: reconciler.RedisChanged, Log: p.Log}
 	if p.Redis.Isolate {
 		access.UserSecret = p.secrets.derive("redis users")

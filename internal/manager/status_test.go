@@ -97,6 +97,22 @@ func TestLockoutsAndUnlocks(t *testing.T) {
 	}
 }
 
+func TestEarlierEventsDoNotCrowdOutAnUnlocks(t *testing.T) {
+	r, _, _ := withShop(t)
+	r.apply(lockable)
+	r.awaitReady()
+	for i := range 30 {
+		id := fmt.Sprintf("%016d", i)
+		r.annotate(id)
+		r.await(func() error {
+			if !strings.Contains(strings.Join(r.events(), "\n"), id) || metav1.HasAnnotation(r.policy().ObjectMeta, v1.UnlockAnnotation) {
+				return fmt.Errorf("no Event tells of unlock %d", i)
+			}
+			return nil
+		})
+	}
+}
+
 func TestAFloodOfLockoutsLeavesStatusSmall(t *testing.T) {
 	r, _, s := withShop(t)
 	r.apply(strings.Replace(lockable, "requests: 1", "requests: 0", 1))

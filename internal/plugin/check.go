@@ -27,6 +27,8 @@ const (
 	broken  = "FAIL"
 )
 
+const install = "helm upgrade --install limiter CHART -n limiter-system --create-namespace --reuse-values"
+
 type finding struct {
 	Result  string `json:"result"`
 	Subject string `json:"subject"`
@@ -67,7 +69,7 @@ func (p *plugin) check(ctx context.Context) (err error) {
 			c.add(notable, step.subject, "not checked: %v", err)
 			forbidden++
 		case meta.IsNoMatchError(err):
-			c.add(broken, step.subject, "the CRD is missing; install the chart")
+			c.add(broken, step.subject, "the CRD is missing; run: %s", install)
 		case err != nil:
 			return err
 		}
@@ -115,7 +117,7 @@ func (c *checkup) checkDeployments(ctx context.Context) error {
 		}
 	}
 	if c.system == "" {
-		c.add(broken, "manager", "none is installed; run: helm install limiter CHART -n limiter-system --create-namespace")
+		c.add(broken, "manager", "none is installed; run: %s", install)
 	}
 	return nil
 }
@@ -127,9 +129,9 @@ func (c *checkup) checkWebhook(ctx context.Context) error {
 	}
 	switch {
 	case len(list.Items) == 0:
-		c.add(broken, "webhook", "it is missing, so no pod gets a sidecar; install or upgrade the chart")
+		c.add(broken, "webhook", "it is missing, so no pod gets a sidecar; run: %s", install)
 	case len(list.Items) > 1:
-		c.add(broken, "webhook", "Limiter is installed %d times, and the managers overwrite each other; uninstall all but one", len(list.Items))
+		c.add(broken, "webhook", "Limiter is installed %d times, and the managers overwrite each other; uninstall all but one of: helm list -A", len(list.Items))
 	case slices.ContainsFunc(list.Items[0].Webhooks, func(w admissionv1.MutatingWebhook) bool { return len(w.ClientConfig.CABundle) == 0 }):
 		c.add(broken, "webhook", "it has no CA, so pods that opt in cannot be created; see: kubectl -n %s logs deployment/%s", c.system, list.Items[0].Name)
 	default:
@@ -148,7 +150,7 @@ func (c *checkup) checkPolicies(ctx context.Context) error {
 	for _, p := range list.Items {
 		subject, before := "policy "+p.Namespace+"/"+p.Name, len(c.findings)
 		if p.Status.ObservedGeneration != p.Generation {
-			c.add(broken, subject, "no manager has looked at this generation yet")
+			c.add(broken, subject, "no manager has looked at this generation yet; see: kubectl get pods -A -l app.kubernetes.io/name=limiter")
 			continue
 		}
 		for _, condition := range p.Status.Conditions {
@@ -178,7 +180,7 @@ func (c *checkup) checkPods(ctx context.Context) error {
 	namespaces, current := map[string]*corev1.Namespace{}, 0
 	for i := range pods.Items {
 		pod := &pods.Items[i]
-		if !targets.Running(pod) || pod.Namespace == c.system || pod.Namespace == metav1.NamespaceSystem {
+		if !targets.Running(pod) || targets.OutOfReach(pod, c.system) != nil {
 			continue
 		}
 		if namespaces[pod.Namespace] == nil {
@@ -194,9 +196,9 @@ func (c *checkup) checkPods(ctx context.Context) error {
 		case optedIn && pod.Annotations[targets.SkippedAnnotation] == "":
 			c.add(broken, subject, "it has no sidecar; run: %s", targets.Restart(pod))
 		case c.isTargeted(pod, services.Items):
-			c.add(broken, subject, "a policy targets it, but it has no sidecar; %s", targets.WhyNoSidecar(pod))
+			c.add(broken, subject, "a policy targets it, but it has no sidecar; %s", targets.WhyNoSidecar(pod, c.system))
 		case optedIn:
-			c.add(notable, subject, "it has no sidecar; %s", targets.WhyNoSidecar(pod))
+			c.add(notable, subject, "it has no sidecar; %s", targets.WhyNoSidecar(pod, c.system))
 		}
 	}
 	if c.sidecarImage == "" {

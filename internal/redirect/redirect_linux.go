@@ -44,6 +44,9 @@ func Install(ports []uint16, to uint16) error {
 		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{unix.IPPROTO_TCP}},
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2},
 		&expr.Lookup{SourceRegister: 1, SetName: set.Name, SetID: set.ID},
+		// What the pod only forwards, as a VPN gateway does, is left alone.
+		&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true},
+		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, unix.RTN_LOCAL)},
 		&expr.Immediate{Register: 1, Data: binary.BigEndian.AppendUint16(nil, to)},
 		&expr.Redir{RegisterProtoMin: 1},
 	}})

@@ -24,13 +24,24 @@ func Restart(pod *corev1.Pod) string {
 	return fmt.Sprintf("kubectl -n %s delete pod %s, and create it again", pod.Namespace, pod.Name)
 }
 
+// OutOfReach says why no pod in this one's namespace can have a sidecar, if that is so. system is the manager's.
+func OutOfReach(pod *corev1.Pod, system string) error {
+	if pod.Namespace == system || pod.Namespace == metav1.NamespaceSystem {
+		return fmt.Errorf("pods in %s never get a sidecar, since Limiter depends on them; use another namespace", pod.Namespace)
+	}
+	return nil
+}
+
 // WhyNoSidecar says why a pod has none, as far as the pod shows, and what to do.
-func WhyNoSidecar(pod *corev1.Pod) string {
+func WhyNoSidecar(pod *corev1.Pod, system string) string {
+	if err := OutOfReach(pod, system); err != nil {
+		return err.Error()
+	}
 	switch reason, label := pod.Annotations[SkippedAnnotation], pod.Labels[InjectLabel]; {
 	case reason != "":
-		return "it was skipped: " + reason
+		return fmt.Sprintf("it was skipped: %s; then run: %s", reason, Restart(pod))
 	case label == Disabled:
-		return fmt.Sprintf("it opts out; remove the label %s from its template", InjectLabel)
+		return fmt.Sprintf("it opts out; remove the label %s from its template, and run: %s", InjectLabel, Restart(pod))
 	case label == Enabled:
 		return "it was created before Limiter was installed; run: " + Restart(pod)
 	default:

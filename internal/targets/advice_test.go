@@ -1,0 +1,19 @@
+package targets_test
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/limiter-operator/limiter/internal/targets"
+)
+
+func TestNoLabelIsAdvisedWhereNoneHelps(t *testing.T) {
+	for namespace, want := range map[string]string{"limiter": "another namespace", "kube-system": "another namespace", "shop": "kubectl label namespace shop"} {
+		if got := targets.WhyNoSidecar(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}}, "limiter"); !strings.Contains(got, want) {
+			t.Errorf("in %s the advice is %q, want %q", namespace, got, want)
+		}
+	}
+}
