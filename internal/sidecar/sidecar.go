@@ -4,6 +4,7 @@ package sidecar
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"maps"
 	"net"
@@ -138,7 +139,7 @@ func (s *Sidecar) notify() {
 func (s *Sidecar) Report() wire.Report {
 	r := wire.Report{Intercepted: s.Ports}
 	for _, e := range s.current().policies {
-		state := wire.PolicyState{UID: e.UID, Problem: e.problem}
+		state := wire.PolicyState{UID: e.UID, Problem: fmt.Sprintf("%.*s", wire.LongestText, e.problem)}
 		if e.policy != nil {
 			state.Generation, state.Ports = e.Generation, e.Ports
 			state.Lockouts, state.UntrustedProxy = e.lockouts.Load(), e.forwarders.found()
@@ -146,7 +147,7 @@ func (s *Sidecar) Report() wire.Report {
 		r.Policies = append(r.Policies, state)
 	}
 	if err := s.stores.err(); err != nil {
-		r.StoreError = err.Error()
+		r.StoreError = fmt.Sprintf("%.*s", wire.LongestText, err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -6,8 +6,8 @@ import (
 	"crypto/tls"
 	"net"
 	"reflect"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -21,7 +21,6 @@ import (
 	"github.com/limiter-operator/limiter/internal/catalog"
 	"github.com/limiter-operator/limiter/internal/feed/fleet"
 	"github.com/limiter-operator/limiter/internal/feed/wire"
-	"github.com/limiter-operator/limiter/internal/printable"
 	"github.com/limiter-operator/limiter/internal/store"
 	"github.com/limiter-operator/limiter/internal/targets"
 )
@@ -95,6 +94,7 @@ type session struct {
 	pod  podIdentity
 	wake chan struct{}
 	stop context.CancelFunc
+	sent atomic.Pointer[wire.Snapshot]
 }
 
 func (s *Server) feed(stream wire.FeedStream) error {
@@ -118,16 +118,16 @@ func (s *Server) feed(stream wire.FeedStream) error {
 		}
 	}()
 
-	for last := (*wire.Snapshot)(nil); ; {
+	for {
 		snapshot, err := s.snapshot(ctx, pod)
 		if err != nil {
 			return status.Error(codes.Unavailable, err.Error())
 		}
-		if !reflect.DeepEqual(snapshot, last) {
+		if !reflect.DeepEqual(snapshot, se.sent.Load()) {
+			se.sent.Store(snapshot)
 			if err := stream.Send(snapshot); err != nil {
 				return err
 			}
-			last = snapshot
 		}
 		select {
 		case <-ctx.Done():
@@ -157,19 +157,11 @@ func (s *Server) leave(se *session) {
 	}
 }
 
-// report files a report under its pod, where only that pod's policies look for it. Any
-// process in the pod could have sent it, so its texts are made fit for a status.
+// report files a report under its pod, where only that pod's policies look for it.
 func (s *Server) report(se *session, r *wire.Report) {
-	const longest = 512
-	r.StoreError = printable.Text(r.StoreError, longest)
-	r.Policies = slices.DeleteFunc(r.Policies, func(p wire.PolicyState) bool { return p.UID == "" })
-	for i := range r.Policies {
-		p := &r.Policies[i]
-		p.Problem, p.UntrustedProxy = printable.Text(p.Problem, longest), printable.Text(p.UntrustedProxy, 64)
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sessions[se.pod.NamespacedName] == se {
-		s.Table.Set(se.pod.sidecar(r))
+		s.Table.Set(se.pod.sidecar(r.Within(se.sent.Load())))
 	}
 }

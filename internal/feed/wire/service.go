@@ -21,7 +21,7 @@ const (
 	PingEvery = 10 * time.Second
 
 	// maxDown bounds a message from a manager, and maxUp one to it.
-	maxDown, maxUp = 64 << 20, 1 << 20
+	maxDown, maxUp = 64 << 20, 256 << 10
 	service        = "limiter.feed.v1.Feed"
 )
 
