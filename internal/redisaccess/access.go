@@ -68,6 +68,11 @@ func (a *Access) Set(settings store.Settings) error {
 		a.mu.Unlock()
 		return nil
 	}
+	if a.UserSecret != nil && redis.SentinelTellsPassword(settings) {
+		a.mu.Unlock()
+		return errors.New("sidecars are told Sentinel's password, which is also the one for every namespace's data; " +
+			"give Sentinel a user of its own, or set the chart's redis.isolation to Shared")
+	}
 	client, err := redis.Open(settings)
 	if err != nil {
 		a.mu.Unlock()
@@ -146,6 +151,9 @@ func (a *Access) look(parent context.Context) {
 		usersErr = client.EnsureUsers(ctx, users)
 	}
 	eviction, err := client.EvictionPolicy(ctx)
+	// A replica or a Sentinel that hangs may have used up the time, while the master is well.
+	ctx, cancel = context.WithTimeout(parent, 2*patience)
+	defer cancel()
 	health := Health{Eviction: eviction}
 	switch _, refused := errors.AsType[redis.ServerError](usersErr); {
 	case parent.Err() != nil:

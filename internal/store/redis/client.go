@@ -93,7 +93,10 @@ func (c *Client) replicas(ctx context.Context) (addresses []string) {
 		options := c.options.Simple()
 		options.Addr, options.Username, options.Password, options.DB = address, c.options.SentinelUsername, c.options.SentinelPassword, 0
 		sentinel := goredis.NewSentinelClient(options)
+		// One that hangs must leave time for the others.
+		ctx, cancel := context.WithTimeout(ctx, c.timeout)
 		replicas, err := sentinel.Replicas(ctx, c.options.MasterName).Result()
+		cancel()
 		if _ = sentinel.Close(); err != nil {
 			continue
 		}

@@ -101,6 +101,12 @@ func AsUser(s store.Settings, u User) store.Settings {
 	return s
 }
 
+// SentinelTellsPassword reports whether AsUser would leave the password for the data in the settings, as Sentinel's.
+func SentinelTellsPassword(s store.Settings) bool {
+	o, err := optionsOf(s)
+	return err == nil && o.SentinelPassword != "" && o.SentinelPassword == o.Password
+}
+
 // Check says what is wrong with settings, without connecting.
 func Check(s store.Settings) error {
 	_, err := optionsOf(s)
