@@ -12,5 +12,6 @@ spec:
       requests: 100000
       per: 1h
       key: &user [{type: Header, name: X-User-Id, ifMissing: Reject}]   # set by your gateway
-      cost: {expression: 'int(request.query.?rows.orValue("1000"))'}
+      cost:   # what is not a plain number costs too much, since an error would cost 1
+        expression: '!has(request.query.rows) ? 1000 : request.query.rows.matches("^[0-9]{1,9}$") ? int(request.query.rows) : 100001'
     - {name: parallel, algorithm: Concurrency, requests: 2, key: *user}

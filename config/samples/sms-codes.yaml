@@ -15,7 +15,7 @@ spec:
       per: 1m
       key: &phone
       - type: Expression
-        expression: string(request.body.phone).replace(" ", "").replace("-", "").replace("+", "")
+        expression: string(request.body.phone).split("").filter(c, c >= "0" && c <= "9").join()
         ifMissing: Reject
     - {name: daily, requests: 5, calendar: Day, key: *phone}
     - {name: per-address, requests: 10, per: 1h}

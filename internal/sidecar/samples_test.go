@@ -58,6 +58,7 @@ var samples = map[string]func(s *site, name string){
 		const ask = "POST /sms/code\nContent-Type: application/json\n\n"
 		s.gets(ask+`{"phone": "+44 7700 900123"}`, 200)
 		s.contains(s.gets(ask+`{"phone": 447700900123}`, 429).body, "Please wait")
+		s.gets(ask+`{"phone": "+44 (7700) 900.123"}`, 429)
 		s.gets(ask+`{"phone": "+44-7700-900124"}`, 200)
 		s.gets(ask+`{}`, 400)
 		if strings.Contains(s.logs.String(), "900123") {
@@ -104,6 +105,9 @@ var samples = map[string]func(s *site, name string){
 		tooMuch := s.gets("GET /export?rows=100001\nX-User-Id: bob", 429)
 		s.has(tooMuch, "Retry-After", "")
 		s.contains(tooMuch.body, "costs 100001", "at most 100000")
+		for _, rows := range []string{"+50000", "50000.0", "5e4", "-1", ""} {
+			s.gets("GET /export?rows="+rows+"\nX-User-Id: bob", 429)
+		}
 		s.gets("GET /export", 400)
 	},
 	"shadow.yaml": func(s *site, name string) {
