@@ -178,6 +178,9 @@ func BenchmarkMillionClients(b *testing.B) {
 			runtime.GC()
 			runtime.ReadMemStats(&stats)
 			b.ReportMetric(float64(stats.HeapAlloc)/(1<<20), "heap-MiB")
+			if stats.HeapAlloc > 32<<20 {
+				b.Errorf("the heap holds %d bytes", stats.HeapAlloc)
+			}
 		})
 	}
 }

@@ -138,7 +138,11 @@ func BenchmarkCluster(b *testing.B) {
 			_, _ = fmt.Sscan(value, &peak)
 			process.Stop()
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(float64(delays[len(delays)*99/100].Milliseconds()), "edit-p99-ms")
+			p99 := delays[len(delays)*99/100]
+			if p99 > time.Second || peak > 300<<10 {
+				b.Errorf("an edit took %v at p99 and the manager %.0f KiB; the targets are 1 s and 300 MiB", p99, peak)
+			}
+			b.ReportMetric(float64(p99.Milliseconds()), "edit-p99-ms")
 			b.ReportMetric(peak/1024, "peak-MiB")
 			b.ReportMetric((process.ProcessState.UserTime() + process.ProcessState.SystemTime()).Seconds(), "cpu-s")
 		})
@@ -178,8 +182,12 @@ func BenchmarkLockouts(b *testing.B) {
 	r.check(err)
 	changes.Stop()
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(time.Since(start).Seconds(), "seconds")
-	b.ReportMetric(float64(<-writes), "writes")
+	seconds, written, events := time.Since(start).Seconds(), float64(<-writes), len(r.events())
+	if written > seconds+1 || events > 5 {
+		b.Errorf("%.0f s brought %.0f writes and %d Events", seconds, written, events)
+	}
+	b.ReportMetric(seconds, "seconds")
+	b.ReportMetric(written, "writes")
 	b.ReportMetric(float64(len(status))/1024, "status-KiB")
-	b.ReportMetric(float64(len(r.events())), "events")
+	b.ReportMetric(float64(events), "events")
 }

@@ -176,6 +176,9 @@ func BenchmarkGigabyte(b *testing.B) {
 			done <- struct{}{}
 			sampler.Wait()
 			b.ReportMetric(float64(peak)/(1<<20), "peak-heap-MiB")
+			if peak > 32<<20 {
+				b.Errorf("the heap grew to %d bytes", peak)
+			}
 		})
 	}
 }

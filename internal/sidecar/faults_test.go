@@ -203,8 +203,22 @@ func BenchmarkFaults(b *testing.B) {
 			b.ReportMetric(m.longestWait.Seconds(), "longest-wait-s")
 			b.ReportMetric(m.recovery.Seconds(), "recovery-s")
 			b.ReportMetric(float64(m.admitted), "admitted-of-30")
+			if m.recovery > 5*time.Second || m.longestWait > store.DefaultTimeout*11/10 {
+				b.Errorf("shared counting must resume within 5 s, and no request may outwait the timeout: %+v", m)
+			}
 		})
 	}
+}
+
+func TestADecisionWhoseReplyIsLostIsChargedOnce(t *testing.T) {
+	n := newNetwork(t)
+	s := newSiteOn(t, n.settings(), 1, "limits: [{name: a, algorithm: FixedWindow, requests: 10, per: 1h}]")
+	s.contains(s.gets("GET /", 200).header.Get("RateLimit"), "r=9;")
+	mend := n.dropReplies()
+	s.has(s.gets("GET /", 200), "RateLimit", "")
+	mend()
+	s.eventually("Redis", func() bool { return s.pods[0].Report().StoreError == "" })
+	s.contains(s.gets("GET /", 200).header.Get("RateLimit"), "r=7;")
 }
 
 func TestOnStoreFailure(t *testing.T) {
