@@ -27,7 +27,7 @@ demo: build ## Show limits, a lockout and idempotency without a cluster; KEEP=1 
 	@go build -o bin/demo ./hack/demo && bin/demo $(if $(KEEP),--keep)
 
 test: ## Run the unit, Redis and API server tests under the race detector
-	@hack/tools redis-server valkey-server etcd kube-apiserver kubectl helm curl node
+	@hack/tools redis-server valkey-server etcd kube-apiserver kubectl helm curl node cc
 	CGO_ENABLED=1 go test -race -vet=off ./...
 
 lint: ## Run golangci-lint and go vet

@@ -91,7 +91,7 @@ redis:
   # keys; the manager's user must be allowed ACL SETUSER. Shared hands all sidecars the
   # manager's credential, for managed services that do not allow that.
   isolation: Namespace
-  # The longest that a request waits for Redis before onStoreFailure applies.
+  # The longest that a call to Redis may take before onStoreFailure applies.
   timeout: 500ms
 
   # The rest is for the bundled Redis.

@@ -79,7 +79,7 @@ func helm(verb string, more ...string) error {
 		return fmt.Errorf("-dist holds the charts %q, and must hold one; run make e2e", charts)
 	}
 	_, err = run("", "helm", append([]string{verb, "limiter", charts[0], "-n", system, "--create-namespace", "--wait", "--timeout=3m",
-		"--set", "image.repository=localhost/limiter,image.tag=e2e,redis.image.repository=localhost/redis,redis.image.tag=e2e",
+		"--set", "redis.image.repository=localhost/redis,redis.image.tag=e2e",
 		// A small node must fit every test's pods.
 		"--set", "sidecar.resources.requests.cpu=1m"}, more...)...)
 	return err
@@ -87,7 +87,8 @@ func helm(verb string, more ...string) error {
 
 func run(stdin, program string, args ...string) (string, error) {
 	cmd := exec.Command(program, args...)
-	cmd.Stdin, cmd.Dir = strings.NewReader(stdin), *dist
+	// Some versions of kubectl take a manifest that begins with a brace for JSON.
+	cmd.Stdin, cmd.Dir = strings.NewReader("---\n"+stdin), *dist
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("%s %s: %w\n%s", program, strings.Join(args, " "), err, out)

@@ -5,11 +5,14 @@ package e2e
 import (
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
 
 	v1 "github.com/limiter-operator/limiter/api/v1"
 	"github.com/limiter-operator/limiter/internal/targets"
@@ -19,6 +22,7 @@ import (
 func TestApplicationsDoNotNotice(t *testing.T) {
 	for name, test := range map[string]func(*testing.T){
 		"probes": testProbes, "job": testJob, "redis": testOtherProtocol, "restricted": testRestricted, "hostNetwork": testHostNetwork, "source ports": testSourcePorts,
+		"init runs again": testInitRunsAgain, "quota": testQuota,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -122,6 +126,31 @@ func testSourcePorts(t *testing.T) {
 			}
 		}
 	}
+}
+
+func testInitRunsAgain(t *testing.T) {
+	s := newSite(t, injected)
+	pod := new(corev1.Pod)
+	s.must("", yaml.Unmarshal([]byte(`{metadata: {name: shop}, spec: {containers: [{name: shop, image: "localhost/shop:e2e",
+		ports: [{name: http, containerPort: 8080}], readinessProbe: {tcpSocket: {port: http}, periodSeconds: 1}}]}}`), pod))
+	pod.Namespace = s.name
+	s.must("", api.Create(t.Context(), pod, client.DryRunAll))
+	again := pod.Spec.InitContainers[0]
+	again.Name = "again"
+	pod.Spec.InitContainers, pod.UID = slices.Insert(pod.Spec.InitContainers, 1, again), ""
+	s.must("", api.Create(t.Context(), pod))
+	s.kubectl("wait", "--for=condition=Ready", "pod/shop", "--timeout=2m")
+	if r := s.expect(ask.Question{URL: podURL(s.pods()[0].Status.PodIP, "/")}, 200)[0]; r.Header.Get("Seen-For") == "" {
+		t.Errorf("the request went round the sidecar: %+v", r)
+	}
+}
+
+func testQuota(t *testing.T) {
+	s := newSite(t, injected)
+	s.kubectl("create", "quota", "all", "--hard=limits.cpu=1,limits.memory=1Gi")
+	s.kubectl("wait", "--for=jsonpath={.status.used}", "quota/all", "--timeout=2m")
+	s.contains(s.must(run(`{apiVersion: v1, kind: Pod, metadata: {name: shop}, spec: {containers: [{name: a, image: "localhost/shop:e2e", resources: {limits: {cpu: 200m, memory: 64Mi}}}]}}`,
+		"kubectl", "-n", s.name, "create", "--dry-run=server", "-o", "yaml", "-f", "-")), targets.SidecarName)
 }
 
 func testHostNetwork(t *testing.T) {
