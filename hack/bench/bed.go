@@ -153,7 +153,8 @@ func startBed(ctx context.Context) (b *bed, err error) {
 	if err != nil {
 		return b, err
 	}
-	server := grpc.NewServer()
+	// With fixed windows it sends no pings, whose answers hold up nginx's next request for 40 ms.
+	server := grpc.NewServer(grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(1<<20))
 	healthv1.RegisterHealthServer(server, health.NewServer())
 	go func() { _ = server.Serve(l) }()
 	b.grpcBackend, b.stops = l.Addr().String(), append(b.stops, server.Stop)

@@ -19,6 +19,12 @@ local function set_record(key, value, ends)
   records[key], record_ends[key] = value, ends
 end
 
+-- A bucket may be full again within milliseconds. Its key stays a little longer,
+-- since deleting it and creating it anew for each request costs more than to overwrite it.
 local function write_records()
-  for key, ends in pairs(record_ends) do call('SET', key, records[key], 'PXAT', expiry(ends)) end
+  local soonest = now + 2000000
+  local soonest_expiry = expiry(soonest)
+  for key, ends in pairs(record_ends) do
+    call('SET', key, records[key], 'PXAT', ends > soonest and expiry(ends) or soonest_expiry)
+  end
 end
