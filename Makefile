@@ -13,6 +13,8 @@ export VERSION
 # Without gRPC's debug pages the linker can drop unused methods, a third of the sidecar.
 TAGS = grpcnotrace
 LDFLAGS = -s -w -X github.com/limiter-operator/limiter/internal/version.release=$(VERSION)
+# These take a third off the first build under the race detector, most of which is Kubernetes's types.
+QUICK = -gcflags=all=-dwarf=false -gcflags='k8s.io/...=-dwarf=false -N -l'
 
 .PHONY: help build demo test lint generate check-generated e2e bench image dist
 
@@ -28,7 +30,7 @@ demo: build ## Show limits, a lockout and idempotency without a cluster; KEEP=1 
 
 test: ## Run the unit, Redis and API server tests under the race detector
 	@hack/tools redis-server valkey-server etcd kube-apiserver kubectl helm curl node cc
-	CGO_ENABLED=1 go test -race -vet=off ./...
+	CGO_ENABLED=1 go test -race -vet=off $(QUICK) ./...
 
 lint: ## Run golangci-lint and go vet
 	@hack/tools golangci-lint
