@@ -46,8 +46,7 @@ func Main() int {
 	p.kube.AddFlags(root.PersistentFlags())
 	root.PersistentFlags().VarP(&p.format, "output", "o", "Output format: json or yaml")
 	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml"}, cobra.ShellCompDirectiveNoFileComp))
-	root.AddCommand(p.lockoutsCommand(), p.unlockCommand(), p.validateCommand(), p.explainCommand(), p.simulateCommand(), p.checkCommand(),
-		&cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs, Run: func(*cobra.Command, []string) { p.say("%s", version.String()) }})
+	root.AddCommand(p.lockoutsCommand(), p.unlockCommand(), p.validateCommand(), p.explainCommand(), p.simulateCommand(), p.checkCommand(), p.versionCommand())
 
 	// kubectl's thirty flags would bury a command's own.
 	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "{{.InheritedFlags.FlagUsages | trimTrailingWhitespaces}}",
@@ -70,6 +69,16 @@ func Main() int {
 		return 1
 	}
 	return 0
+}
+
+func (p *plugin) versionCommand() *cobra.Command {
+	return &cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error {
+		if p.format != "" {
+			return encode(p, map[string]string{"version": version.String()})
+		}
+		p.say("%s", version.String())
+		return nil
+	}}
 }
 
 func (p *plugin) addAllNamespaces(c *cobra.Command) {
