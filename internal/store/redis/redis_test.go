@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -170,13 +171,15 @@ func TestOneNamespaceCannotTouchAnother(t *testing.T) {
 	defer tenant.Close()
 	theirs := server.Client.Keys(t.Context(), "rl1:{shop-2}:i:*").Val()[0]
 	check(t, tenant.Set(t.Context(), "rl1:{shop}:own", "1", time.Minute).Err())
+	// Redis 7.0 words a script's refusal in the second way.
+	refusal := regexp.MustCompile(`permissions|The user executing the script can't`)
 	for _, command := range [][]any{
 		{"get", theirs}, {"set", theirs, "x"}, {"del", theirs}, {"pexpireat", theirs, 1}, {"copy", theirs, "rl1:{shop}:copy"},
 		{"keys", "*"}, {"scan", 0}, {"randomkey"}, {"dbsize"}, {"info"}, {"flushall"}, {"monitor"}, {"psubscribe", "*"}, {"sync"},
 		{"acl", "users"}, {"config", "get", "*"}, {"script", "flush"}, {"client", "list"}, {"slowlog", "get"}, {"sort", "rl1:{shop}:own", "get", theirs},
 		{"eval", "return redis.call('get', ARGV[1])", 0, theirs}, {"eval", "return redis.call('keys', '*')", 0},
 	} {
-		if reply, err := tenant.Do(t.Context(), command...).Result(); err == nil || !strings.Contains(err.Error(), "permissions") {
+		if reply, err := tenant.Do(t.Context(), command...).Result(); err == nil || !refusal.MatchString(err.Error()) {
 			t.Errorf("%v gave %v, %v", command, reply, err)
 		}
 	}
