@@ -47,11 +47,13 @@ func (s *Settings) Inject(subject Subject) (pod *corev1.Pod, skipped string) {
 	delete(pod.Annotations, targets.SkippedAnnotation)
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, InjectedLabel, "true")
 
-	ports := []corev1.ContainerPort{{Name: AdminPortName, ContainerPort: int32(p.Admin), Protocol: corev1.ProtocolTCP}}
 	for c := range targets.Servers(pod) {
 		p.steer(c)
 	}
-	ports = append(ports, p.takeNames(pod)...)
+	ports := []corev1.ContainerPort{{Name: AdminPortName, ContainerPort: int32(p.Admin), Protocol: corev1.ProtocolTCP}}
+	if p.named {
+		ports = append(ports, p.takeNames(pod)...)
+	}
 	// Ours come first: they start before every other container, and the sidecar stops last.
 	ours := []corev1.Container{s.sidecar(p, pod, ports)}
 	if p.Inbound != 0 {
@@ -70,22 +72,25 @@ func (s *Settings) Inject(subject Subject) (pod *corev1.Pod, skipped string) {
 // takeNames moves the names of the pod's ports to the sidecar's, so that Services lead there.
 // Containers may share a name. A Service means the first such port, and the others must not come to stand in for it.
 func (p *plan) takeNames(pod *corev1.Pod) (moved []corev1.ContainerPort) {
-	hasMoved := map[string]bool{}
+	leadsTo := map[string]*intercept.Port{} // nil for a name whose first port is not intercepted
 	for c := range targets.Servers(pod) {
 		for i := range c.Ports {
 			own := &c.Ports[i]
-			if !p.named || own.Name == "" || !targets.IsTCP(own.Protocol) {
+			if own.Name == "" || !targets.IsTCP(own.Protocol) {
 				continue
 			}
-			if _, met := hasMoved[own.Name]; !met {
-				port := p.port(uint16(own.ContainerPort))
-				if hasMoved[own.Name] = port != nil; port != nil {
-					moved = append(moved, corev1.ContainerPort{Name: own.Name, ContainerPort: int32(port.Listen), Protocol: corev1.ProtocolTCP})
-				}
+			port, met := leadsTo[own.Name]
+			if !met {
+				port = p.port(uint16(own.ContainerPort))
+				leadsTo[own.Name] = port
 			}
-			if hasMoved[own.Name] {
-				own.Name = ""
+			if port == nil {
+				continue
 			}
+			if !met {
+				moved = append(moved, corev1.ContainerPort{Name: own.Name, ContainerPort: int32(port.Listen), Protocol: corev1.ProtocolTCP})
+			}
+			own.Name = ""
 		}
 	}
 	return moved

@@ -73,10 +73,11 @@ type plan struct {
 }
 
 func (s *Settings) whyNot(pod *corev1.Pod) error {
+	if err := targets.OutOfReach(pod, s.Namespace); err != nil {
+		return err
+	}
 	spec := &pod.Spec
 	switch {
-	case targets.OutOfReach(pod, s.Namespace) != nil:
-		return targets.OutOfReach(pod, s.Namespace)
 	case spec.HostNetwork:
 		return errors.New("it uses hostNetwork, where the sidecar would take over the node's ports")
 	case spec.OS != nil && spec.OS.Name == corev1.Windows || spec.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows):

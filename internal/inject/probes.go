@@ -86,16 +86,21 @@ func (p *plan) steer(c *corev1.Container) {
 }
 
 func (p *plan) steerCall(h *corev1.ProbeHandler, c *corev1.Container) {
-	probe := probeOf(h, c)
-	switch {
-	case p.named && h.HTTPGet != nil && numberOf(h.HTTPGet.Port, c) != 0:
-		// The name may be about to move, and the port stays the application's.
-		h.HTTPGet.Port = intstr.FromInt32(int32(numberOf(h.HTTPGet.Port, c)))
-	case p.named && h.TCPSocket != nil && numberOf(h.TCPSocket.Port, c) != 0:
-		h.TCPSocket.Port = intstr.FromInt32(int32(numberOf(h.TCPSocket.Port, c)))
+	switch probe := probeOf(h, c); {
+	case p.named && h.HTTPGet != nil:
+		pin(&h.HTTPGet.Port, c)
+	case p.named && h.TCPSocket != nil:
+		pin(&h.TCPSocket.Port, c)
 	case !p.named && p.port(probe.Port) != nil:
 		*h = p.adminCall(intercept.ProbePath(len(p.Probes)))
 		p.Probes = append(p.Probes, probe)
+	}
+}
+
+// pin puts a port's number in place of its name, which may be about to move to the sidecar.
+func pin(port *intstr.IntOrString, c *corev1.Container) {
+	if number := numberOf(*port, c); number != 0 {
+		*port = intstr.FromInt32(int32(number))
 	}
 }
 
