@@ -159,9 +159,10 @@ func (s *Server) leave(se *session) {
 
 // report files a report under its pod, where only that pod's policies look for it.
 func (s *Server) report(se *session, r *wire.Report) {
+	r = r.Within(se.sent.Load())
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sessions[se.pod.NamespacedName] == se {
-		s.Table.Set(se.pod.sidecar(r.Within(se.sent.Load())))
+		s.Table.Set(se.pod.sidecar(r))
 	}
 }
