@@ -4,7 +4,6 @@ package sidecar
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"maps"
 	"net"
@@ -17,6 +16,7 @@ import (
 	"github.com/limiter-operator/limiter/internal/idempotency"
 	"github.com/limiter-operator/limiter/internal/limiter"
 	"github.com/limiter-operator/limiter/internal/policy"
+	"github.com/limiter-operator/limiter/internal/printable"
 	"github.com/limiter-operator/limiter/internal/proxy"
 )
 
@@ -139,7 +139,7 @@ func (s *Sidecar) notify() {
 func (s *Sidecar) Report() wire.Report {
 	r := wire.Report{Intercepted: s.Ports}
 	for _, e := range s.current().policies {
-		state := wire.PolicyState{UID: e.UID, Problem: fmt.Sprintf("%.*s", wire.LongestText, e.problem)}
+		state := wire.PolicyState{UID: e.UID, Problem: printable.Text(e.problem, wire.LongestText)}
 		if e.policy != nil {
 			state.Generation, state.Ports = e.Generation, e.Ports
 			state.Lockouts, state.UntrustedProxy = e.lockouts.Load(), e.forwarders.found()
@@ -147,7 +147,7 @@ func (s *Sidecar) Report() wire.Report {
 		r.Policies = append(r.Policies, state)
 	}
 	if err := s.stores.err(); err != nil {
-		r.StoreError = fmt.Sprintf("%.*s", wire.LongestText, err)
+		r.StoreError = printable.Text(err.Error(), wire.LongestText)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
