@@ -74,6 +74,12 @@ func (s *site) plugin(args ...string) string {
 	return s.must(run("", "./kubectl-ratelimit", append([]string{"-n", s.name}, args...)...))
 }
 
+// dryRun gives the object as the API server would store it, with its warnings.
+func (s *site) dryRun(yaml string) string {
+	s.Helper()
+	return s.must(run(yaml, "kubectl", "-n", s.name, "create", "--dry-run=server", "-o", "yaml", "-f", "-"))
+}
+
 func (s *site) apply(yaml string) {
 	s.Helper()
 	s.must(run(yaml, "kubectl", "-n", s.name, "apply", "-f", "-"))

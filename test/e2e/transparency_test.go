@@ -149,14 +149,12 @@ func testQuota(t *testing.T) {
 	s := newSite(t, injected)
 	s.kubectl("create", "quota", "all", "--hard=limits.cpu=1,limits.memory=1Gi")
 	s.kubectl("wait", "--for=jsonpath={.status.used}", "quota/all", "--timeout=2m")
-	s.contains(s.must(run(`{apiVersion: v1, kind: Pod, metadata: {name: shop}, spec: {containers: [{name: a, image: "localhost/shop:e2e", resources: {limits: {cpu: 200m, memory: 64Mi}}}]}}`,
-		"kubectl", "-n", s.name, "create", "--dry-run=server", "-o", "yaml", "-f", "-")), targets.SidecarName)
+	s.contains(s.dryRun(`{apiVersion: v1, kind: Pod, metadata: {name: shop}, spec: {containers: [{name: a, image: "localhost/shop:e2e", resources: {limits: {cpu: 200m, memory: 64Mi}}}]}}`), targets.SidecarName)
 }
 
 func testHostNetwork(t *testing.T) {
 	s := newSite(t, injected)
-	out := s.must(run(`{apiVersion: v1, kind: Pod, metadata: {name: host}, spec: {hostNetwork: true, containers: [{name: a, image: "localhost/shop:e2e"}]}}`,
-		"kubectl", "-n", s.name, "create", "--dry-run=server", "-o", "yaml", "-f", "-"))
+	out := s.dryRun(`{apiVersion: v1, kind: Pod, metadata: {name: host}, spec: {hostNetwork: true, containers: [{name: a, image: "localhost/shop:e2e"}]}}`)
 	if s.contains(out, "Warning: this pod gets no Limiter sidecar", "limiter.dev/skipped: it uses hostNetwork"); strings.Contains(out, "initContainers") {
 		t.Errorf("the pod was injected:\n%s", out)
 	}
